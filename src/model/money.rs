@@ -1,0 +1,56 @@
+//! Amounts of the site's currency.
+
+use std::fmt;
+
+use rust_decimal::{Decimal, RoundingStrategy};
+
+/// A whole number of cents. Never a float.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Money(Decimal);
+
+impl Money {
+    /// The only rounding: half up, to the cent.
+    pub fn rounded(amount: Decimal) -> Self {
+        Self(amount.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero))
+    }
+
+    pub fn decimal(self) -> Decimal {
+        self.0
+    }
+
+    /// Parts in proportion to `weights` that add up to the whole, because it is their running total that is rounded.
+    pub fn split(self, weights: &[Decimal]) -> Vec<Self> {
+        let total: Decimal = weights.iter().sum();
+        let (mut so_far, mut given) = (Decimal::ZERO, Decimal::ZERO);
+        let part = |weight: &Decimal| {
+            so_far += weight;
+            let due = Self::rounded((self.0 * so_far).checked_div(total).unwrap_or(self.0)).0;
+            Self(due - std::mem::replace(&mut given, due))
+        };
+        weights.iter().map(part).collect()
+    }
+}
+
+impl std::iter::Sum for Money {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        Self(amounts.map(Self::decimal).sum())
+    }
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2}", self.0)
+    }
+}
+
+impl std::str::FromStr for Money {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let amount = text
+            .parse::<Decimal>()
+            .ok()
+            .filter(|amount| amount.scale() <= 2 && amount.abs() < Decimal::from(1_000_000_000_000_i64));
+        amount.map(Self).ok_or_else(|| format!("{text:?} is not an amount; write it like \"300.00\""))
+    }
+}
+crate::serde_as_text!(Money);

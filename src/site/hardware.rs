@@ -1,0 +1,86 @@
+//! A cluster's nodes and partitions.
+
+use std::collections::BTreeMap;
+
+use chrono::NaiveDate;
+use serde::{Deserialize, Serialize};
+
+use crate::model::weights::Weights;
+use crate::model::{Bytes, Seconds, Tres, hostlist, tres};
+
+/// The model of a card whose kind the site does not name.
+pub const UNTYPED_GPU: &str = "gpu";
+
+/// Nodes that are alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeGroup {
+    /// A host list.
+    pub names: String,
+    /// CPUs as the scheduler counts them: hardware threads, where there are any.
+    pub cpus: u32,
+    #[serde(default = "one")]
+    pub threads_per_core: u32,
+    pub memory: Bytes,
+    /// Cards by model.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gpus: BTreeMap<String, u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl NodeGroup {
+    pub fn hosts(&self) -> Vec<String> {
+        hostlist::expand(&self.names).unwrap_or_default()
+    }
+}
+
+/// Everything that these nodes have.
+pub fn capacity(groups: &[NodeGroup]) -> Tres {
+    let mut total = Tres::default();
+    for group in groups {
+        let nodes = group.hosts().len() as i64;
+        let mut add = |name: &str, each: i64| total.set(name, total.get(name).unwrap_or(0) + each * nodes);
+        add(tres::NODE, 1);
+        add(tres::CPU, group.cpus.into());
+        add(tres::MEM, group.memory.mib());
+        for (model, cards) in &group.gpus {
+            add(tres::GPU, (*cards).into());
+            if model != UNTYPED_GPU {
+                add(&format!("{}{model}", tres::TYPED_GPU), (*cards).into());
+            }
+        }
+    }
+    total
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Partition {
+    pub name: String,
+    /// A host list.
+    pub nodes: String,
+    pub default: bool,
+    pub whole_node: bool,
+    pub default_time: Option<Seconds>,
+    pub max_time: Option<Seconds>,
+    pub default_memory_per_cpu: Option<Bytes>,
+    pub priority_factor: u32,
+    pub priority_tier: u32,
+    #[serde(skip_serializing_if = "Weights::is_empty")]
+    pub billing_weights: Weights,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_billing_weights: Vec<EarlierWeights>,
+}
+
+/// The weights of jobs that started before a date.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierWeights {
+    pub until: NaiveDate,
+    pub weights: Weights,
+}
