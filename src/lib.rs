@@ -2,7 +2,11 @@
 //!
 //! Each module imports only those listed before it; `docs/architecture.md` gives the order and the reasons.
 
+pub mod app;
+pub mod cli;
 pub mod compat;
 pub mod db;
+pub mod fairshare;
 pub mod model;
 pub mod site;
+pub mod store;

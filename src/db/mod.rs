@@ -71,8 +71,8 @@ pub fn rows<T>(
 }
 
 impl rusqlite::ToSql for Timestamp {
-    fn to_sql(&self) -> rusqlite::Result<rusqlite::types::ToSqlOutput<'_>> {
-        self.0.to_sql()
+    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
+        self.0.to_sql(to)
     }
 }
 

@@ -68,6 +68,7 @@ fields! {
     DerivedExitCode "derived_exit_code" Text AtEnd "The worst exit code of its steps",
     Submit "submit_time" Time Always "When it was submitted or requeued",
     Eligible "eligible_time" Time Always "When nothing but resources held it back",
+    NeverEligible "never_eligible" Count AtStart "1 where Slurm gave Eligible as Unknown",
     Start "slurm_start_time" Time AtStart "Start, as Slurm reports it",
     End "end_time" Time AtEnd "When it ended",
     Elapsed "slurm_elapsed_seconds" Seconds AtEnd "Elapsed, as Slurm reports it",

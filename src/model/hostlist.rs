@@ -42,6 +42,16 @@ fn expand_pattern(mut pattern: &str, room: usize) -> Option<Vec<String>> {
     (hosts.len() <= room && !pattern.contains(']')).then_some(hosts)
 }
 
+/// The first host of a list, without expanding the rest.
+pub fn first(list: &str) -> String {
+    let (mut host, mut rest) = (String::new(), list);
+    while let Some((prefix, ranges)) = rest.split_once('[').filter(|(prefix, _)| !prefix.contains(',')) {
+        host.extend([prefix, ranges.split([',', '-', ']']).next().unwrap_or_default()]);
+        rest = ranges.split_once(']').map_or("", |(_, after)| after);
+    }
+    host + rest.split(',').next().unwrap_or_default()
+}
+
 /// The short spelling of these hosts, in the order given.
 pub fn compress<S: AsRef<str>>(hosts: &[S]) -> String {
     let split: Vec<(&str, &str)> = hosts

@@ -52,13 +52,13 @@ fn relative(offset: &str) -> Option<Seconds> {
     Some(unit * (sign * digits(count)?))
 }
 
-fn leading_day<'a>(
-    text: &'a str,
+fn leading_day(
+    text: &str,
     today: NaiveDate,
     now: Timestamp,
     zone: Zone,
     direction: Direction,
-) -> Option<(NaiveDate, &'a str)> {
+) -> Option<(NaiveDate, &str)> {
     for (word, day) in [("today", Some(today)), ("tomorrow", today.succ_opt())] {
         if let Some(rest) = text.strip_prefix(word) {
             return Some((day?, rest));

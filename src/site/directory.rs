@@ -44,7 +44,8 @@ pub struct Site {
 impl Site {
     pub fn create(directory: &Path, settings_text: &str) -> Result<Self> {
         Settings::parse(settings_text)?;
-        Self::make_directory(directory)?;
+        Self::check_place(directory)?;
+        Self::new_directory(directory)?;
         let database = directory.join(DATABASE_FILE);
         private_file(&database)?;
         db::open(&database)?;
@@ -53,8 +54,8 @@ impl Site {
         Self::open(directory)
     }
 
-    /// Others may pass through to the service's socket, and can list or read nothing.
-    pub fn make_directory(directory: &Path) -> Result<()> {
+    /// Refuses a place where a new data directory must not go.
+    pub fn check_place(directory: &Path) -> Result<()> {
         if directory.join(SETTINGS_FILE).exists() {
             let help = format!("edit its {SETTINGS_FILE}, or name another directory with --data");
             return Err(Error::input(format!("{} is already a Coreyear directory", directory.display()), help));
@@ -66,6 +67,11 @@ impl Site {
             let help = format!("put it on a local disk, such as with --data {SYSTEM_DIRECTORY}");
             return Err(Error::input(format!("{} is on {name}, a network file system", directory.display()), help));
         }
+        Ok(())
+    }
+
+    /// Others may pass through to the service's socket, and can list or read nothing.
+    pub fn new_directory(directory: &Path) -> Result<()> {
         if !directory.exists() {
             fs::create_dir_all(directory).at_path(directory)?;
             fs::set_permissions(directory, Permissions::from_mode(0o711)).at_path(directory)?;

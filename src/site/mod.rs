@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod caller;
+pub mod cores;
 pub mod directory;
 pub mod hardware;
 pub mod measures;

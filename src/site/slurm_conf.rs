@@ -100,8 +100,11 @@ impl Conf {
         let (key, defaults, list) = match tight.split('=').next().unwrap_or_default().to_ascii_lowercase().as_str() {
             "nodename" => ("nodename", &mut self.node_defaults, &mut self.nodes),
             "partitionname" => ("partitionname", &mut self.partition_defaults, &mut self.partitions),
-            "nodeset" => return Ok(self.node_sets.push(pairs)),
-            _ => return Ok(self.globals.0.extend(pairs.0)),
+            "nodeset" => ("nodeset", &mut Pairs::default(), &mut self.node_sets),
+            _ => {
+                self.globals.0.extend(pairs.0);
+                return Ok(());
+            }
         };
         if pairs.is(key, "DEFAULT") {
             defaults.0.extend(pairs.0);

@@ -1,6 +1,6 @@
 -- Counts commits. A reader leases the generation it sees, and files retired later stay on disk for it.
-CREATE TABLE store (generation INTEGER NOT NULL, paused INTEGER NOT NULL) STRICT;
-INSERT INTO store VALUES (1, 0);
+CREATE TABLE store (generation INTEGER NOT NULL, paused INTEGER NOT NULL, last_job_id INTEGER NOT NULL) STRICT;
+INSERT INTO store VALUES (1, 0, 0);
 
 -- A part is a jobs file and a steps file. The live parts of a cluster cover ranges of job numbers that do not overlap.
 CREATE TABLE parts (

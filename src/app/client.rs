@@ -1,0 +1,66 @@
+//! Carries a request to [`App::handle`].
+
+use std::path::{Path, PathBuf};
+
+use super::{About, App, Reply, Request, Sink};
+use crate::model::clock::Clock;
+use crate::model::{Error, Result, Timestamp};
+use crate::site::{Caller, Site};
+
+pub struct Client {
+    directory: PathBuf,
+    opened: std::cell::OnceCell<(App, Caller)>,
+}
+
+impl Client {
+    /// Opens nothing until it is asked something.
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, opened: Default::default() }
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The clock of a command that opens the directory itself.
+    pub fn clock() -> Result<Clock> {
+        let Ok(text) = std::env::var("COREYEAR_NOW") else { return Ok(Clock::System) };
+        let time = chrono::DateTime::parse_from_rfc3339(&text).map_err(|_| {
+            Error::input(format!("COREYEAR_NOW is {text:?}"), "write it like 2027-01-02T17:00:00Z, or unset it")
+        })?;
+        Ok(Clock::Fixed(Timestamp(time.timestamp())))
+    }
+
+    /// The directory opened in this process, for work on files, which the service never does for a caller.
+    pub fn local(&self) -> Result<(&App, &Caller)> {
+        let (app, caller) = match self.opened.get() {
+            Some(opened) => opened,
+            None => {
+                let app = App::new(Site::open(&self.directory)?, Self::clock()?);
+                self.opened.get_or_init(|| (app, Caller::this_process()))
+            }
+        };
+        Ok((app, caller))
+    }
+
+    pub fn call(&self, request: Request, reply: Sink<'_>) -> Result<()> {
+        let (app, caller) = self.local()?;
+        app.handle(caller, request, reply)
+    }
+
+    /// For a request with one reply, which `pick` takes out of its variant.
+    pub fn ask<T>(&self, request: Request, pick: impl Fn(Reply) -> Option<T>) -> Result<T> {
+        let mut answer = None;
+        self.call(request, &mut |reply| {
+            answer = pick(reply).or(answer.take());
+            Ok(())
+        })?;
+        answer.ok_or_else(|| {
+            Error::input("the service gave no answer", "check that it runs the same version as this command")
+        })
+    }
+
+    pub fn about(&self) -> Result<About> {
+        self.ask(Request::About, |reply| if let Reply::About(about) = reply { Some(about) } else { None })
+    }
+}

@@ -1,0 +1,218 @@
+//! Fair-share from the store, as of any instant.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::decay::key;
+use super::{Decay, Rates, ShareTree, Standing, Usage};
+use crate::db::Connection;
+use crate::model::run::{HELD_FIELDS, held_counts};
+use crate::model::{Field, FieldSet, Period, Record, Result, Run, Seconds, Summary, Tally, Timestamp, tres};
+use crate::site::accounts::{self, Accounts, AssociationKey, ROOT};
+use crate::site::settings::Algorithm;
+use crate::site::{Cluster, hardware};
+use crate::store::{Fold, Part, Snapshot, events};
+
+/// The resources that every Slurm tracks, in its order.
+const BUILT_IN_TRES: [&str; 8] = ["cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"];
+
+#[derive(Serialize, Deserialize)]
+struct Accrued {
+    billing: Usage,
+    /// Decayed usage of each of `Accrual::decayed_tres`.
+    by_tres: Vec<Usage>,
+    /// The seconds of each of `Accrual::tres` that running jobs may still use.
+    remaining: Tally<Vec<f64>>,
+    /// What each association is being charged a second.
+    rates: Tally<f64>,
+}
+
+impl Summary for Accrued {
+    fn absorb(&mut self, other: Self) {
+        self.billing.absorb(other.billing);
+        self.by_tres.absorb(other.by_tres);
+        self.remaining.absorb(other.remaining);
+        self.rates.absorb(other.rates);
+    }
+}
+
+struct Accrual<'a> {
+    decay: Decay,
+    rates: Rates,
+    by_partition: bool,
+    /// From the last reset to the instant asked about.
+    period: Period,
+    tres: &'a [String],
+    decayed_tres: &'a [String],
+}
+
+impl Fold for Accrual<'_> {
+    type Sum = Accrued;
+
+    fn fields(&self) -> FieldSet {
+        FieldSet::of(&[Field::Account, Field::User, Field::Partition, Field::Qos])
+            .with(Run::PRESUMED_FIELDS)
+            .with(HELD_FIELDS)
+    }
+
+    fn inputs(&self) -> impl Serialize {
+        (self.decay, &self.rates, self.by_partition, self.decayed_tres)
+    }
+
+    fn is_settled(&self, part: &Part) -> bool {
+        part.is_within(self.period)
+    }
+
+    fn empty(&self) -> Accrued {
+        let usage = Usage::new(self.decay, Timestamp::EPOCH);
+        Accrued {
+            by_tres: vec![usage.clone(); self.decayed_tres.len()],
+            billing: usage,
+            remaining: Tally::default(),
+            rates: Tally::default(),
+        }
+    }
+
+    fn add(&self, sum: &mut Accrued, job: &Record) {
+        let at = self.period.end;
+        // A second's grace makes a job that is still running reach past the instant.
+        let Some(run) = Run::presumed(job, at + Seconds(1)).filter(|run| run.held.start <= at) else { return };
+        let text = |field| job.text(field).unwrap_or_default();
+        let names = [
+            job.text(Field::Account).unwrap_or(ROOT),
+            text(Field::User),
+            if self.by_partition { text(Field::Partition) } else { "" },
+        ];
+        let rate = self.rates.of(text(Field::Partition), text(Field::Qos), run.held.start, held_counts(job));
+        let count = |name: &String| {
+            held_counts(job)
+                .find(|(held, _)| held == name)
+                .map_or(0.0, |(_, count)| count as f64 * self.rates.usage_factor(text(Field::Qos)))
+        };
+        // As in Slurm, a suspended job goes on being charged.
+        let charged = run.held.within(self.period);
+        if charged.length() > Seconds(0) {
+            sum.billing.accrue(names, rate, charged);
+            sum.by_tres
+                .iter_mut()
+                .zip(self.decayed_tres)
+                .for_each(|(usage, name)| usage.accrue(names, count(name), charged));
+        }
+        if run.held.contains(at) {
+            let limit = job.number(Field::TimeLimit).filter(|limit| *limit > 0).map_or(Seconds::YEAR, Seconds);
+            let left = (run.held.start + limit - at).0.max(0) as f64;
+            sum.remaining.entry(names).absorb(self.tres.iter().map(|name| count(name) * left).collect());
+            *sum.rates.entry(names) += rate;
+        }
+    }
+}
+
+/// Everything that fair-share needs at one instant.
+pub(super) struct Moment {
+    pub accounts: Accounts,
+    pub usage: Usage,
+    pub rates: Vec<(AssociationKey, f64)>,
+    by_tres: Vec<Usage>,
+    remaining: Tally<Vec<f64>>,
+}
+
+pub(super) fn moment(
+    snapshot: &Snapshot,
+    db: &Connection,
+    cluster: &Cluster,
+    at: Timestamp,
+    tres: [&[String]; 2],
+) -> Result<Moment> {
+    let zone = snapshot.zone();
+    let accounts = accounts::at(db, &cluster.name, at)?;
+    let accrual = Accrual {
+        decay: Decay::new(&cluster.fairshare),
+        rates: Rates::new(cluster, &accounts::qos(db, &cluster.name)?, zone),
+        by_partition: accounts.associations.iter().any(|association| !association.key.partition.is_empty()),
+        period: Period { start: Decay::last_reset(&cluster.fairshare, zone, at), end: at },
+        tres: tres[0],
+        decayed_tres: tres[1],
+    };
+    let Accrued { billing: mut usage, mut by_tres, remaining, rates } =
+        snapshot.fold(&snapshot.slices(&cluster.name, accrual.period), &accrual)?;
+    by_tres.iter_mut().chain([&mut usage]).for_each(|usage| usage.advance(at));
+    Ok(Moment {
+        accounts,
+        usage,
+        rates: rates.sorted().into_iter().map(|(names, rate)| (key(&names), *rate)).collect(),
+        by_tres,
+        remaining,
+    })
+}
+
+/// Every association's decayed usage at an instant, running jobs included. The snapshot's scope must be everything.
+pub fn usage_at(snapshot: &Snapshot, db: &Connection, cluster: &Cluster, at: Timestamp) -> Result<Usage> {
+    Ok(moment(snapshot, db, cluster, at, [&[], &[]])?.usage)
+}
+
+/// Which of the costlier columns are wanted.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Detail {
+    pub remaining_tres: bool,
+    pub decayed_tres: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShareRow {
+    pub standing: Standing,
+    /// In seconds, for each of [`Shares::tres`]; empty where there are none.
+    pub remaining_tres: Vec<f64>,
+    pub decayed_tres: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shares {
+    pub cluster: String,
+    pub algorithm: Algorithm,
+    pub tres: Vec<String>,
+    pub rows: Vec<ShareRow>,
+}
+
+/// The resources that the cluster tracks, in Slurm's order.
+fn tracked_tres(db: &Connection, cluster: &Cluster) -> Result<Vec<String>> {
+    let registered = events::list(db, &cluster.name)?.into_iter().rfind(|event| event.node.is_empty());
+    let known: BTreeMap<String, i64> = match registered {
+        Some(event) => tres::counts(&event.tres).map(|(name, count)| (name.to_owned(), count)).collect(),
+        None => hardware::capacity(&cluster.nodes).0,
+    };
+    Ok(BUILT_IN_TRES
+        .map(str::to_owned)
+        .into_iter()
+        .chain(known.into_keys().filter(|name| !BUILT_IN_TRES.contains(&name.as_str())))
+        .collect())
+}
+
+pub fn shares_at(
+    snapshot: &Snapshot,
+    db: &Connection,
+    cluster: &Cluster,
+    at: Timestamp,
+    detail: Detail,
+) -> Result<Shares> {
+    let tres = if detail.remaining_tres || detail.decayed_tres { tracked_tres(db, cluster)? } else { Vec::new() };
+    let moment = moment(snapshot, db, cluster, at, [&tres, if detail.decayed_tres { &tres } else { &[] }])?;
+    let tree = ShareTree::new(moment.accounts, &moment.usage.amounts(), &cluster.fairshare);
+    let mut remaining = vec![Vec::new(); tree.standings.len()];
+    let mut decayed = vec![vec![0.0; moment.by_tres.len()]; tree.standings.len()];
+    for (names, seconds) in moment.remaining.sorted() {
+        tree.position(&key(&names)).into_iter().for_each(|position| remaining[position].absorb(seconds.clone()));
+    }
+    for (index, usage) in moment.by_tres.iter().enumerate() {
+        for (key, amount) in usage.amounts() {
+            tree.position(&key).into_iter().for_each(|position| decayed[position][index] += amount);
+        }
+    }
+    tree.roll_up(&mut remaining);
+    tree.roll_up(&mut decayed);
+    let rows = tree.standings.into_iter().zip(remaining).zip(decayed);
+    let rows = rows
+        .map(|((standing, remaining_tres), decayed_tres)| ShareRow { standing, remaining_tres, decayed_tres })
+        .collect();
+    Ok(Shares { cluster: cluster.name.clone(), algorithm: cluster.fairshare.algorithm, tres, rows })
+}

@@ -1,0 +1,12 @@
+//! Decayed usage and the share tree. Queries, the live queue and replay all use these.
+
+mod decay;
+pub mod explain;
+mod history;
+mod rates;
+mod tree;
+
+pub use decay::{Decay, Usage};
+pub use history::{Detail, ShareRow, Shares, shares_at, usage_at};
+pub use rates::Rates;
+pub use tree::{ShareTree, Standing};

@@ -1,0 +1,297 @@
+//! The jobs that `sacct` selects, with their steps, in its order.
+
+use std::collections::HashSet;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::part::Rows;
+use super::snapshot::{Slice, Snapshot};
+use super::spool::Key;
+use crate::model::{
+    Field, FieldSet, JobId, Member, Packed, Period, Phase, Record, Result, Run, State, TaskSet, Timestamp, Value,
+    hostlist,
+};
+
+const CHUNK_ROWS: usize = 4_096;
+
+/// One item of `--jobs`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wanted {
+    pub id: JobId,
+    pub step: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Test {
+    /// One of the fields is one of the words, whatever the case. Numbers are compared as they are spelled.
+    OneOf(Vec<Field>, Vec<String>),
+    /// The field is a list with commas that has one of the words.
+    Lists(Field, Vec<String>),
+    /// The field's text has all of these in it.
+    Contains(Field, Vec<String>),
+    Between(Field, RangeInclusive<i64>),
+    RanOn(HashSet<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selection {
+    pub clusters: Vec<String>,
+    /// Slurm includes both of its ends in some tests.
+    pub window: Period,
+    pub jobs: Vec<Wanted>,
+    pub states: Vec<State>,
+    pub tests: Vec<Test>,
+    /// Whether to keep the earlier runs of an id.
+    pub duplicates: bool,
+    pub steps: bool,
+    pub fields: FieldSet,
+}
+
+pub fn is_shown(job: &Record) -> bool {
+    job.has(Field::StepCount)
+}
+
+impl Test {
+    fn fields(&self) -> FieldSet {
+        match self {
+            Self::OneOf(fields, _) => FieldSet::of(fields),
+            Self::Lists(field, _) | Self::Contains(field, _) | Self::Between(field, _) => FieldSet::of(&[*field]),
+            Self::RanOn(_) => FieldSet::of(&[Field::NodeList]),
+        }
+    }
+
+    fn passes(&self, job: &Record) -> bool {
+        let among = |words: &[String], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        let text = |field: &Field| if let Some(Value::Text(text)) = job.value(*field) { text } else { "" };
+        match self {
+            Self::OneOf(fields, words) => {
+                fields.iter().filter_map(|field| job.value(*field)).any(|value| match value {
+                    Value::Text(text) => among(words, text),
+                    Value::Number(number) => among(words, itoa::Buffer::new().format(number)),
+                })
+            }
+            Self::Lists(field, words) => text(field).split(',').any(|item| among(words, item)),
+            Self::Contains(field, words) => words.iter().all(|word| text(field).contains(word.as_str())),
+            Self::Between(field, range) => {
+                matches!(job.value(*field), Some(Value::Number(number)) if range.contains(&number))
+            }
+            Self::RanOn(nodes) => hostlist::expand(text(&Field::NodeList))
+                .is_some_and(|hosts| hosts.iter().any(|host| nodes.contains(host))),
+        }
+    }
+}
+
+/// Slurm's order: submit time, plain jobs before arrays, then id.
+type Order = (i64, bool, Key, usize);
+
+struct Found {
+    order: Order,
+    rows: Arc<Packed>,
+    job: usize,
+    steps: Range<usize>,
+}
+
+/// `--jobs`, by number.
+struct Ids<'a>(foldhash::HashMap<i64, Vec<(&'a Wanted, Option<TaskSet>)>>);
+
+impl<'a> Ids<'a> {
+    fn new(jobs: &'a [Wanted]) -> Self {
+        let mut ids = Self(Default::default());
+        for wanted in jobs {
+            let tasks = if let Member::Tasks(tasks) = &wanted.id.member { TaskSet::parse(tasks) } else { None };
+            ids.0.entry(wanted.id.number.0).or_default().push((wanted, tasks));
+        }
+        ids
+    }
+
+    fn naming<'b>(&'b self, job: &'b Record) -> impl Iterator<Item = &'a Wanted> + 'b {
+        let (number, raw) = (job.job_number().0, job.number(Field::RawId));
+        let by_number = self.0.get(&number).into_iter().flatten().filter(|(wanted, tasks)| {
+            match (tasks, job.number(Field::ArrayTask)) {
+                (Some(tasks), Some(task)) => tasks.contains(task),
+                _ => wanted.id.member == Member::Whole || wanted.id.member == job.member(),
+            }
+        });
+        let by_raw_id = raw.filter(|raw| *raw != number).and_then(|raw| self.0.get(&raw)).into_iter().flatten();
+        by_number.chain(by_raw_id.filter(|(wanted, _)| wanted.id.member == Member::Whole)).map(|(wanted, _)| *wanted)
+    }
+}
+
+impl Selection {
+    /// A time that the records lack is taken from the next best, and a row with none belongs to the epoch.
+    fn in_window(&self, job: &Record) -> bool {
+        let Period { start: from, end: to } = self.window;
+        let first = |fields: &[Field]| fields.iter().find_map(|field| job.time(*field));
+        let submitted =
+            first(&[Field::Submit, Field::Eligible, Field::Start, Field::RunStart, Field::End]).unwrap_or_default();
+        let eligible = job.time(Field::Eligible).or((!job.has(Field::NeverEligible)).then_some(submitted));
+        let start = first(&[Field::Start, Field::RunStart]);
+        let end = match job.phase() {
+            Phase::Pending | Phase::Running => Timestamp::MAX,
+            _ => first(&[Field::End, Field::RunEnd]).unwrap_or(submitted),
+        };
+        let in_state = |state: &State| match state {
+            State::Pending => eligible.is_some_and(|eligible| eligible < to) && from < start.unwrap_or(end),
+            State::Running => start.is_some_and(|start| start < to) && from < end,
+            State::Suspended if job.state() == Some(State::Suspended) => start.is_some_and(|start| start < to),
+            State::Suspended => Run::seen(job)
+                .filter(|_| job.number(Field::Suspended) > Some(0))
+                .map(Run::active)
+                .is_some_and(|[before, after]| before.end <= to && from <= after.start),
+            _ => job.state() == Some(*state) && from <= end && (end <= to || end == Timestamp::MAX),
+        };
+        match self.states.as_slice() {
+            [] if self.jobs.is_empty() => eligible.is_some_and(|eligible| eligible < to) && from <= end,
+            [] => submitted < to && from <= end,
+            states => states.iter().any(in_state),
+        }
+    }
+
+    fn shows_step(&self, step: &Record) -> bool {
+        step.time(Field::Start).is_none_or(|start| start <= self.window.end)
+            && step.time(Field::End).is_none_or(|end| self.window.start <= end)
+    }
+
+    /// Narrows the slice by the cheap tests first, so that a rare user or id costs little more than one column.
+    fn candidates(&self, slice: &Slice, ids: &Ids<'_>) -> Result<(Rows, Vec<Range<usize>>)> {
+        let by_id =
+            if self.jobs.is_empty() { FieldSet::default() } else { Record::ID.with(FieldSet::of(&[Field::RawId])) };
+        let mut passing = Vec::new();
+        let rows = slice.each_job(
+            self.tests.iter().fold(by_id, |fields, test| fields.with(test.fields())),
+            |position, job| {
+                if (self.jobs.is_empty() || ids.naming(job).next().is_some())
+                    && self.tests.iter().all(|test| test.passes(job))
+                {
+                    Rows::select(&mut passing, position..position + 1);
+                }
+            },
+        )?;
+        Ok((rows, passing))
+    }
+
+    fn search(&self, slice: &Slice, ids: &Ids<'_>) -> Result<Vec<Found>> {
+        use Field::*;
+        let (jobs, candidates) = self.candidates(slice, ids)?;
+        if candidates.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut fields =
+            self.fields.with(Record::ID).with(FieldSet::of(&[Submit, Eligible, NeverEligible, Start, End, State]));
+        let all_dated = jobs.has(Start) && jobs.has(End) && !self.states.contains(&crate::model::State::Suspended);
+        let more = [
+            (self.steps, FieldSet::of(&[FirstStep, StepCount])),
+            (!self.jobs.is_empty(), FieldSet::of(&[RawId])),
+            (!all_dated, Run::FIELDS.with(FieldSet::of(&[Suspended]))),
+        ];
+        fields = more.into_iter().filter(|(needed, _)| *needed).fold(fields, |fields, (_, more)| fields.with(more));
+
+        struct Hit<'a> {
+            order: Order,
+            row: usize,
+            steps: Range<usize>,
+            resizing: bool,
+            /// The steps asked for by name, if the job itself was not asked for.
+            only_steps: Option<Vec<&'a str>>,
+        }
+        let (mut packed, mut hits) = (Packed::default(), Vec::<Hit<'_>>::new());
+        jobs.each(fields, Some(&candidates), |position, job| {
+            if !self.in_window(job) {
+                return;
+            }
+            let key = Key::of(job);
+            // An earlier run gives way to a later one, but the earlier segments of a resized run stay.
+            if !self.duplicates
+                && !key.is_task_range()
+                && hits.last().is_some_and(|last| last.order.2 == key && !last.resizing)
+            {
+                while hits.pop_if(|last| last.order.2 == key).is_some() {}
+            }
+            let submitted = [Submit, Eligible, Start, End].into_iter().find_map(|field| job.number(field)).unwrap_or(0);
+            let count = |field| job.number(field).unwrap_or(0) as usize;
+            hits.push(Hit {
+                order: (submitted, job.has(ArrayTask) || job.has(ArrayTasks), key, position),
+                row: packed.len(),
+                steps: count(FirstStep)..count(FirstStep) + count(StepCount),
+                resizing: job.state() == Some(crate::model::State::Resizing),
+                only_steps: (!self.jobs.is_empty())
+                    .then(|| ids.naming(job).map(|wanted| wanted.step.as_deref()).collect())
+                    .flatten(),
+            });
+            if hits.last().is_some_and(|hit| hit.only_steps.is_some()) {
+                job.keep(Record::ID.with(FieldSet::of(&[RawId])));
+            } else {
+                job.set_number(StepCount, 0);
+            }
+            packed.push(job);
+        })?;
+
+        let mut wanted_steps = Vec::new();
+        hits.iter().for_each(|hit| Rows::select(&mut wanted_steps, hit.steps.clone()));
+        let mut step_rows = vec![0..0; hits.len()];
+        if !wanted_steps.is_empty() {
+            let mut owner = 0;
+            let fields =
+                self.fields.with(FieldSet::of(&[Step, Start, End])).without(FieldSet::DERIVED).without(Record::ID);
+            slice.steps()?.each(fields, Some(&wanted_steps), |position, step| {
+                owner += hits[owner..].iter().position(|hit| hit.steps.contains(&position)).unwrap_or(0);
+                if self.shows_step(step)
+                    && hits[owner]
+                        .only_steps
+                        .as_ref()
+                        .is_none_or(|names| names.contains(&step.text(Step).unwrap_or_default()))
+                {
+                    let rows = &mut step_rows[owner];
+                    *rows = if Range::is_empty(rows) { packed.len() } else { rows.start }..packed.len() + 1;
+                    packed.push(step);
+                }
+            })?;
+        }
+        let rows = Arc::new(packed);
+        let found =
+            |(hit, steps): (Hit<'_>, Range<usize>)| Found { order: hit.order, rows: rows.clone(), job: hit.row, steps };
+        Ok(hits.into_iter().zip(step_rows).map(found).collect())
+    }
+
+    /// Sends the rows in chunks, each job followed by its steps. A step's row leaves out its job's id, and a job of which
+    /// only steps were asked for is there for its id alone; [`is_shown`] tells.
+    pub fn run(&self, snapshot: &Snapshot, mut send: impl FnMut(Packed) -> Result<()>) -> Result<()> {
+        let ids = Ids::new(&self.jobs);
+        let holds_id = |slice: &&Slice| {
+            self.jobs.is_empty()
+                || ids.0.keys().any(|id| slice.part.numbers.contains(*id) || slice.part.raw_ids.contains(*id))
+        };
+        let mut slices: Vec<&Slice> =
+            self.clusters.iter().flat_map(|cluster| snapshot.slices(cluster, self.window)).filter(holds_id).collect();
+        let earliest =
+            |slice: &Slice| if slice.part.undated > slice.part.unfinished { 0 } else { slice.part.times.first };
+        slices.sort_by_key(|slice| earliest(slice));
+        let (mut waiting, mut chunk) = (Vec::new(), Packed::default());
+        let mut rest = slices.as_slice();
+        while !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(rest.len().min(8));
+            let found: Vec<Vec<Found>> = if let [only] = batch {
+                vec![self.search(only, &ids)?]
+            } else {
+                batch.par_iter().map(|slice| self.search(slice, &ids)).collect::<Result<_>>()?
+            };
+            waiting.extend(found.into_iter().flatten());
+            waiting.sort_by_key(|found: &Found| found.order);
+            // Nothing in the slices to come was submitted before the first of them begins.
+            let ready = rest
+                .first()
+                .map_or(waiting.len(), |next| waiting.partition_point(|found| found.order.0 < earliest(next)));
+            for found in waiting.drain(..ready) {
+                [found.job].into_iter().chain(found.steps).for_each(|row| chunk.push_packed(found.rows.row(row)));
+                if chunk.len() >= CHUNK_ROWS {
+                    send(std::mem::take(&mut chunk))?;
+                }
+            }
+        }
+        send(chunk)
+    }
+}
