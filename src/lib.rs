@@ -7,6 +7,7 @@ pub mod cli;
 pub mod compat;
 pub mod db;
 pub mod fairshare;
+pub mod ingest;
 pub mod model;
 pub mod site;
 pub mod store;

@@ -5,6 +5,7 @@ pub mod error;
 pub mod field;
 pub mod hostlist;
 pub mod job_id;
+pub mod json_paths;
 pub mod money;
 pub mod record;
 pub mod run;
