@@ -3,11 +3,14 @@
 //! Each module imports only those listed before it; `docs/architecture.md` gives the order and the reasons.
 
 pub mod app;
+pub mod billing;
 pub mod cli;
 pub mod compat;
 pub mod db;
+pub mod efficiency;
 pub mod fairshare;
 pub mod ingest;
 pub mod model;
 pub mod site;
 pub mod store;
+pub mod usage;

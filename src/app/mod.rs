@@ -1,10 +1,18 @@
 //! One request type per operation, and [`App::handle`], the only place that decides who may do what.
 
+mod accounts;
 mod client;
+mod clusters;
+mod dispatch;
+mod files;
+mod people;
 mod request;
+mod sql;
 
 pub use client::Client;
-pub use request::{About, Reply, Request};
+pub use files::Ingested;
+pub use request::{About, AssociationChange, Reply, Report, Request, SiteRequest, StoreRequest};
+pub use sql::WORKER_COMMAND;
 
 use crate::db::audit::{self, Actor};
 use crate::fairshare::{self, explain};
@@ -46,33 +54,44 @@ impl App {
     pub fn handle(&self, caller: &Caller, request: Request, reply: Sink<'_>) -> Result<()> {
         Self::authorize(caller, request.needs())?;
         let (settings, now) = (&self.site.settings, self.clock.now());
-        if let Request::About = request {
-            let clusters = settings.cluster_names().into_iter().map(str::to_owned).collect();
-            return reply(Reply::About(About {
-                zone: settings.timezone,
-                now,
-                user: caller.user.clone(),
-                uid: caller.uid,
-                clusters,
-            }));
-        }
         let db = self.site.db()?;
-        let _actor = Actor { user: &caller.user, now };
+        let actor = Actor { user: &caller.user, now };
         let own_records = || Snapshot::open(&self.site, &db, self.scope(caller));
         // The share tree is open to everyone, and it is made of everyone's jobs.
         let all_records = || Snapshot::open(&self.site, &db, Scope::Everything);
         match request {
-            Request::About => Ok(()),
+            Request::About => reply(Reply::About(About {
+                zone: settings.timezone,
+                now,
+                user: caller.user.clone(),
+                uid: caller.uid,
+                clusters: self.cluster_names(&db)?,
+            })),
+            Request::Strangers { field, names } => {
+                reply(Reply::Names(people::strangers(&db, all_records, field, names)?))
+            }
+            Request::Usage(query) => self.usage(&db, &own_records()?, &query, reply),
+            Request::Report { cluster, period, report } => reply(self.report(
+                &db,
+                self.scope(caller),
+                &self.cluster(&db, cluster.as_deref())?,
+                (period, now),
+                report,
+            )?),
+            Request::Sql { query, as_parquet } => self.sql(&query, as_parquet, reply),
+            Request::Fees { year, prorate } => self.fees(&db, year, prorate, reply),
+            Request::Site(request) => self.site_request(db, actor, request, reply),
+            Request::Store(request) => reply(self.store_request(db, actor, request)?),
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
             Request::Shares { cluster, at, detail } => reply(Reply::Shares(fairshare::shares_at(
                 &all_records()?,
                 &db,
-                settings.cluster(cluster.as_deref())?,
+                &self.cluster(&db, cluster.as_deref())?,
                 at.unwrap_or(now),
                 detail,
             )?)),
             Request::ExplainShare { cluster, user, account } => {
-                let (cluster, user) = (settings.cluster(cluster.as_deref())?, user.as_ref().unwrap_or(&caller.user));
+                let (cluster, user) = (&self.cluster(&db, cluster.as_deref())?, user.as_ref().unwrap_or(&caller.user));
                 reply(Reply::Explanation(explain::explain(
                     &all_records()?,
                     &db,

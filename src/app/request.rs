@@ -1,28 +1,115 @@
 //! What can be asked, and what comes back.
 
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use crate::fairshare::explain::Explanation;
 use crate::fairshare::{Detail, Shares};
-use crate::model::{Packed, Table, Timestamp, Zone};
+use crate::model::{Field, Packed, Period, Table, Timestamp, Zone};
 use crate::site::Role;
+use crate::site::accounts::{AssociationKey, Options};
+use crate::site::settings::Proration;
+use crate::site::sheet::{DateOrder, Upload};
 use crate::store::select::Selection;
+use crate::usage::by_association::Used;
+use crate::usage::utilization::Utilization;
+use crate::usage::{sizes, totals};
 
 /// A request names no file: clients open what they name, and send the contents.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     About,
     Jobs(Selection),
-    Shares { cluster: Option<String>, at: Option<Timestamp>, detail: Detail },
-    ExplainShare { cluster: Option<String>, user: Option<String>, account: Option<String> },
+    /// Which of these user or group names the site has never heard of.
+    Strangers {
+        field: Field,
+        names: Vec<String>,
+    },
+    Usage(totals::Query),
+    Report {
+        cluster: Option<String>,
+        period: Period,
+        report: Report,
+    },
+    Shares {
+        cluster: Option<String>,
+        at: Option<Timestamp>,
+        detail: Detail,
+    },
+    ExplainShare {
+        cluster: Option<String>,
+        user: Option<String>,
+        account: Option<String>,
+    },
+    Sql {
+        query: String,
+        as_parquet: bool,
+    },
+    Fees {
+        year: i32,
+        prorate: Option<Proration>,
+    },
+    Site(SiteRequest),
+    Store(StoreRequest),
     Audit,
+}
+
+/// The figures behind `sreport`. Resources are named as in Slurm, and `all` is every one that the cluster has.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Utilization { tres: Vec<String> },
+    ByAssociation { tres: Vec<String> },
+    Sizes(sizes::Query),
+}
+
+/// Clusters, accounts, people and awards.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SiteRequest {
+    ListClusters,
+    ListAccounts { cluster: Option<String> },
+    ListQos { cluster: Option<String> },
+    ImportAccounts { cluster: Option<String>, upload: Upload, from: Option<NaiveDate> },
+    PutAssociation { cluster: Option<String>, change: AssociationChange },
+    ListMembers,
+    ImportMembers { upload: Upload, date_order: Option<DateOrder>, dry_run: bool, must_exist: Option<bool> },
+    ListAwards { cluster: Option<String> },
+    ImportAwards { cluster: Option<String>, upload: Upload },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AssociationChange {
+    pub key: AssociationKey,
+    pub is_new: bool,
+    pub parent: Option<String>,
+    /// A number, or `parent`.
+    pub shares: Option<String>,
+    /// An empty value removes the option.
+    pub options: Options,
+    pub from: Option<NaiveDate>,
+}
+
+/// The care of the store.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum StoreRequest {
+    ListImports,
+    ListSetAside { import: Option<i64> },
+    Undo { import: i64 },
+    Check,
+    Files,
+    Resume { last_job_id: i64 },
 }
 
 impl Request {
     pub fn needs(&self) -> Role {
         match self {
-            Self::About | Self::Jobs(_) | Self::Shares { .. } | Self::ExplainShare { .. } => Role::User,
-            Self::Audit => Role::Staff,
+            Self::About
+            | Self::Jobs(_)
+            | Self::Strangers { .. }
+            | Self::Usage(_)
+            | Self::Report { .. }
+            | Self::Shares { .. }
+            | Self::ExplainShare { .. } => Role::User,
+            Self::Sql { .. } | Self::Fees { .. } | Self::Site(_) | Self::Store(_) | Self::Audit => Role::Staff,
         }
     }
 }
@@ -45,7 +132,16 @@ pub enum Reply {
     Table(Table),
     /// Something for the person to read that is not the result itself.
     Note(String),
+    /// The next bytes of a file.
+    Bytes(Vec<u8>),
     Jobs(Packed),
+    Names(Vec<String>),
     Shares(Shares),
     Explanation(Explanation),
+    Utilization(Vec<Utilization>),
+    Used {
+        tres: Vec<String>,
+        rows: Vec<Used>,
+    },
+    Sizes(sizes::Sizes),
 }

@@ -1,7 +1,9 @@
 //! The `coreyear` command line. It parses and renders, no more.
 
+mod records;
 mod render;
 mod setup;
+mod site;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,7 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::render::Output;
-use crate::app::{Client, Request};
+use crate::app::{Client, Request, StoreRequest, WORKER_COMMAND};
 use crate::compat;
 use crate::model::{Error, Result};
 use crate::site::directory;
@@ -32,6 +34,54 @@ struct Cli {
 enum Command {
     /// Create the data directory
     Init(setup::Init),
+    /// Load job records: sacct text or JSON, jobcomp, cluster events, SWF or PBS logs
+    Ingest(records::Ingest),
+    /// List, retry or undo imports
+    #[command(subcommand)]
+    Imports(records::Imports),
+    /// Core-years, core-equivalent-years, GPU-hours and RGU-years, by any keys and period
+    Usage(records::Usage),
+    /// Say why a user's fair-share is what it is, and when it will recover
+    Fairshare {
+        /// [default: you]
+        user: Option<String>,
+        /// Only the user's place in this account
+        #[arg(long)]
+        account: Option<String>,
+        #[arg(long, value_name = "NAME")]
+        cluster: Option<String>,
+    },
+    /// Run a read-only query
+    Sql(records::Sql),
+    #[command(name = WORKER_COMMAND, hide = true)]
+    SqlWorker,
+    /// The account tree and the qualities of service
+    Accounts(site::OnCluster<site::Accounts>),
+    /// The roster of people
+    #[command(subcommand)]
+    Members(site::Members),
+    /// Accounts' yearly awards
+    Allocations(site::OnCluster<site::Allocations>),
+    /// Each member's fee for a year
+    Fees {
+        /// The year in which the fee year starts
+        #[arg(long)]
+        year: i32,
+        /// [default: fees.prorate in the settings]
+        #[arg(long, value_enum)]
+        prorate: Option<crate::site::settings::Proration>,
+    },
+    /// The clusters that this directory holds
+    #[command(subcommand)]
+    Clusters(site::Clusters),
+    /// Verify every file against the catalogue
+    Check,
+    /// Copy the data directory to a new one, even while the service runs
+    Backup { directory: PathBuf },
+    /// Make the data directory from a backup
+    Restore(records::Restore),
+    /// List the Parquet files that hold each run once, for DuckDB, pandas or Spark
+    Files,
     /// Make links named sacct, sbatch and so on in a directory
     Links { directory: PathBuf },
     /// Show who changed what
@@ -100,6 +150,23 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
     match command {
         Command::Init(init) => init.run(client.directory()).map(|()| 0),
         Command::Links { directory } => setup::links(&directory).map(|()| 0),
+        Command::Ingest(ingest) => ingest.run(&client, output),
+        Command::Imports(imports) => imports.run(&client, output),
+        Command::Usage(usage) => show(usage.request(&client)?),
+        Command::Fairshare { user, account, cluster } => show(Request::ExplainShare { cluster, user, account }),
+        Command::Sql(sql) => sql.run(&client, output).map(|()| 0),
+        Command::SqlWorker => client.local()?.0.sql_worker().map(|()| 0),
+        Command::Accounts(accounts) => show(accounts.request()?),
+        Command::Members(members) => show(members.request()?),
+        Command::Allocations(allocations) => show(allocations.request()?),
+        Command::Fees { year, prorate } => show(Request::Fees { year, prorate }),
+        Command::Clusters(clusters) => clusters.run(&client, output).map(|()| 0),
+        Command::Check => show(Request::Store(StoreRequest::Check)),
+        Command::Backup { directory } => {
+            client.local().and_then(|(app, caller)| app.backup(caller, &directory)).map(|()| 0)
+        }
+        Command::Restore(restore) => restore.run(&client, output).map(|()| 0),
+        Command::Files => show(Request::Store(StoreRequest::Files)),
         Command::Audit => show(Request::Audit),
     }
 }

@@ -1,9 +1,17 @@
 //! Commands that stand in for Slurm's: its flags, layouts, messages and exit statuses. They parse and render, no more.
 
+pub mod layout;
 pub mod options;
+mod sacct;
+mod seff;
+mod sreport;
+mod sshare;
 
 use crate::app::Client;
 use crate::model::Result;
+
+/// The Slurm whose fields and flags these commands have. Scripts read it from `--version`.
+pub const SLURM_VERSION: &str = "25.05.0";
 
 pub struct Command {
     pub name: &'static str,
@@ -13,7 +21,12 @@ pub struct Command {
 }
 
 /// Each is reached as `coreyear NAME`, or through a link of that name.
-pub const COMMANDS: &[Command] = &[];
+pub const COMMANDS: &[Command] = &[
+    Command { name: "sacct", about: "Job records", run: sacct::run },
+    Command { name: "seff", about: "How much of its CPUs and memory a job used", run: seff::run },
+    Command { name: "sreport", about: "Usage by cluster, account, user or size of job", run: sreport::run },
+    Command { name: "sshare", about: "The share tree and fair-share factors", run: sshare::run },
+];
 
 pub fn command(name: &str) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| command.name == name)

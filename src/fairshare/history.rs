@@ -14,9 +14,6 @@ use crate::site::settings::Algorithm;
 use crate::site::{Cluster, hardware};
 use crate::store::{Fold, Part, Snapshot, events};
 
-/// The resources that every Slurm tracks, in its order.
-const BUILT_IN_TRES: [&str; 8] = ["cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"];
-
 #[derive(Serialize, Deserialize)]
 struct Accrued {
     billing: Usage,
@@ -175,16 +172,16 @@ pub struct Shares {
 }
 
 /// The resources that the cluster tracks, in Slurm's order.
-fn tracked_tres(db: &Connection, cluster: &Cluster) -> Result<Vec<String>> {
+pub fn tracked_tres(db: &Connection, cluster: &Cluster) -> Result<Vec<String>> {
     let registered = events::list(db, &cluster.name)?.into_iter().rfind(|event| event.node.is_empty());
     let known: BTreeMap<String, i64> = match registered {
         Some(event) => tres::counts(&event.tres).map(|(name, count)| (name.to_owned(), count)).collect(),
         None => hardware::capacity(&cluster.nodes).0,
     };
-    Ok(BUILT_IN_TRES
+    Ok(tres::BUILT_IN
         .map(str::to_owned)
         .into_iter()
-        .chain(known.into_keys().filter(|name| !BUILT_IN_TRES.contains(&name.as_str())))
+        .chain(known.into_keys().filter(|name| !tres::BUILT_IN.contains(&name.as_str())))
         .collect())
 }
 

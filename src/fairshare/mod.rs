@@ -7,6 +7,6 @@ mod rates;
 mod tree;
 
 pub use decay::{Decay, Usage};
-pub use history::{Detail, ShareRow, Shares, shares_at, usage_at};
+pub use history::{Detail, ShareRow, Shares, shares_at, tracked_tres, usage_at};
 pub use rates::Rates;
 pub use tree::{ShareTree, Standing};

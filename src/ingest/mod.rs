@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use self::chunks::{Feed, Reader};
 pub use self::input::open_text;
 pub use self::retry::retry;
+pub use self::sacct::FORMAT as SACCT_TEXT;
 use crate::model::{Error, FieldSet, Result, Zone};
 use crate::site::Site;
 use crate::store::imports::{Import, Source};

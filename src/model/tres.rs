@@ -13,6 +13,9 @@ pub const ENERGY: &str = "energy";
 pub const GPU: &str = "gres/gpu";
 pub const TYPED_GPU: &str = "gres/gpu:";
 
+/// The resources that every Slurm tracks, in the order of their ids.
+pub const BUILT_IN: [&str; 8] = [CPU, MEM, ENERGY, NODE, BILLING, "fs/disk", "vmem", "pages"];
+
 /// The names and unparsed values of a list.
 pub fn entries(list: &str) -> impl Iterator<Item = (&str, &str)> {
     list.split(',').filter_map(|entry| {

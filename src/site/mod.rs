@@ -1,14 +1,18 @@
 //! What a site has set and who belongs to it: settings, the account tree, people, and who is asking.
 
 pub mod accounts;
+pub mod awards;
 pub mod caller;
 pub mod cores;
 pub mod directory;
 pub mod hardware;
 pub mod measures;
+pub mod members;
 pub mod presets;
+pub mod roster;
 pub mod sacctmgr;
 pub mod settings;
+pub mod sheet;
 pub mod slurm_conf;
 
 pub use caller::{Caller, Role, Scope};

@@ -47,6 +47,8 @@ pub struct Selection {
     /// Whether to keep the earlier runs of an id.
     pub duplicates: bool,
     pub steps: bool,
+    /// Whether one component of a heterogeneous job brings in the others. With `None`, only the job's number does.
+    pub whole_het: Option<bool>,
     pub fields: FieldSet,
 }
 
@@ -55,7 +57,7 @@ pub fn is_shown(job: &Record) -> bool {
 }
 
 impl Test {
-    fn fields(&self) -> FieldSet {
+    pub fn fields(&self) -> FieldSet {
         match self {
             Self::OneOf(fields, _) => FieldSet::of(fields),
             Self::Lists(field, _) | Self::Contains(field, _) | Self::Between(field, _) => FieldSet::of(&[*field]),
@@ -63,7 +65,7 @@ impl Test {
         }
     }
 
-    fn passes(&self, job: &Record) -> bool {
+    pub fn passes(&self, job: &Record) -> bool {
         let among = |words: &[String], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         let text = |field: &Field| if let Some(Value::Text(text)) = job.value(*field) { text } else { "" };
         match self {
@@ -157,19 +159,34 @@ impl Selection {
 
     /// Narrows the slice by the cheap tests first, so that a rare user or id costs little more than one column.
     fn candidates(&self, slice: &Slice, ids: &Ids<'_>) -> Result<(Rows, Vec<Range<usize>>)> {
-        let by_id =
-            if self.jobs.is_empty() { FieldSet::default() } else { Record::ID.with(FieldSet::of(&[Field::RawId])) };
-        let mut passing = Vec::new();
+        let needs_id = !self.jobs.is_empty() || self.whole_het.is_some();
+        let by_id = if needs_id { Record::ID.with(FieldSet::of(&[Field::RawId])) } else { FieldSet::default() };
+        let (mut positions, mut components, mut het_jobs) = (Vec::new(), Vec::new(), HashSet::new());
         let rows = slice.each_job(
             self.tests.iter().fold(by_id, |fields, test| fields.with(test.fields())),
             |position, job| {
-                if (self.jobs.is_empty() || ids.naming(job).next().is_some())
-                    && self.tests.iter().all(|test| test.passes(job))
-                {
-                    Rows::select(&mut passing, position..position + 1);
+                let component = job.number(Field::HetOffset);
+                let counts = |wanted: &Wanted| {
+                    self.whole_het != Some(false)
+                        || wanted.id.member != Member::Whole
+                        || component.is_none_or(|_| job.number(Field::RawId) == Some(wanted.id.number.0))
+                };
+                let passes = (self.jobs.is_empty() || ids.naming(job).any(counts))
+                    && self.tests.iter().all(|test| test.passes(job));
+                if component.is_some() && self.whole_het == Some(true) {
+                    components.push((position, job.job_number()));
+                    het_jobs.extend(passes.then(|| job.job_number()));
+                } else if passes {
+                    positions.push(position);
                 }
             },
         )?;
+        positions.extend(
+            components.into_iter().filter(|(_, number)| het_jobs.contains(number)).map(|(position, _)| position),
+        );
+        positions.sort();
+        let mut passing = Vec::new();
+        positions.into_iter().for_each(|position| Rows::select(&mut passing, position..position + 1));
         Ok((rows, passing))
     }
 
@@ -217,14 +234,17 @@ impl Selection {
                 row: packed.len(),
                 steps: count(FirstStep)..count(FirstStep) + count(StepCount),
                 resizing: job.state() == Some(crate::model::State::Resizing),
-                only_steps: (!self.jobs.is_empty())
+                only_steps: ids
+                    .naming(job)
+                    .next()
+                    .is_some()
                     .then(|| ids.naming(job).map(|wanted| wanted.step.as_deref()).collect())
                     .flatten(),
             });
             if hits.last().is_some_and(|hit| hit.only_steps.is_some()) {
                 job.keep(Record::ID.with(FieldSet::of(&[RawId])));
             } else {
-                job.set_number(StepCount, 0);
+                job.set_number(StepCount, job.number(StepCount).unwrap_or(0));
             }
             packed.push(job);
         })?;

@@ -75,7 +75,7 @@ impl Aligner<'_> {
                 else {
                     continue;
                 };
-                for used in before..=extra.min(before + reach) {
+                for (used, least) in reached.iter_mut().enumerate().skip(before).take(reach + 1) {
                     let pieces = &self.pieces[index + before..=index + used];
                     if pieces[pieces.len() - 1].contains('\n') && !may_hold_line_breaks(slot) {
                         break;
@@ -85,8 +85,8 @@ impl Aligner<'_> {
                     else {
                         continue;
                     };
-                    if reached[used].is_none_or(|(least, _)| cost < least || cost == least && !to_later) {
-                        reached[used] = Some((cost, before));
+                    if least.is_none_or(|(least, _)| cost < least || cost == least && !to_later) {
+                        *least = Some((cost, before));
                     }
                 }
             }

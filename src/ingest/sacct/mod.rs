@@ -18,6 +18,8 @@ use super::times::{self, TimeReader};
 use crate::model::sacct_column::Form;
 use crate::model::{Error, Field, Result};
 
+pub const FORMAT: &str = "sacct text";
+
 /// An empty row, or one of sacct's own messages.
 pub fn is_noise(line: &str) -> bool {
     line.starts_with("sacct: ")
@@ -110,7 +112,7 @@ impl Dump {
 
 impl Reader for Dump {
     fn format(&self) -> &'static str {
-        "sacct text"
+        FORMAT
     }
 
     fn heading(&self) -> &str {

@@ -1,0 +1,146 @@
+//! From each kind of request to the code that answers it. The caller has been authorized by now.
+
+use super::people::{self, MemberImport};
+use super::request::{Report, SiteRequest, StoreRequest};
+use super::{App, Reply, Sink, accounts};
+use crate::db::audit::Actor;
+use crate::db::{self, Connection};
+use crate::fairshare::tracked_tres;
+use crate::model::{Error, Period, Result, Table, Timestamp};
+use crate::row;
+use crate::site::{Cluster, Scope, hardware, members};
+use crate::store::{self, Snapshot, care, imports};
+use crate::usage::{by_association, sizes, totals, utilization};
+
+impl App {
+    pub(super) fn usage(
+        &self,
+        db: &Connection,
+        snapshot: &Snapshot,
+        query: &totals::Query,
+        reply: Sink<'_>,
+    ) -> Result<()> {
+        let clusters: Vec<Cluster> = self.cluster_names(db)?.iter().map(|name| self.described(name)).collect();
+        let (table, note) = totals::table(totals::by_keys(snapshot, &clusters, &members::all(db)?, query)?, &query.by);
+        reply(Reply::Table(table))?;
+        note.map_or(Ok(()), |note| reply(Reply::Note(note)))
+    }
+
+    pub(super) fn report(
+        &self,
+        db: &Connection,
+        scope: Scope,
+        cluster: &Cluster,
+        (period, now): (Period, Timestamp),
+        report: Report,
+    ) -> Result<Reply> {
+        let named = |tres: Vec<String>| {
+            if tres.iter().any(|name| name == "all") { tracked_tres(db, cluster) } else { Ok(tres) }
+        };
+        // How busy the cluster was says nothing about anyone.
+        let snapshot = Snapshot::open(
+            &self.site,
+            db,
+            if matches!(report, Report::Utilization { .. }) { Scope::Everything } else { scope },
+        )?;
+        Ok(match report {
+            Report::Utilization { tres } => {
+                Reply::Utilization(utilization::utilization(&snapshot, db, cluster, period, now, &named(tres)?)?)
+            }
+            Report::ByAssociation { tres } => {
+                let tres = named(tres)?;
+                Reply::Used { rows: by_association::used(&snapshot, db, cluster, period, now, &tres)?, tres }
+            }
+            Report::Sizes(query) => Reply::Sizes(sizes::sizes(&snapshot, db, cluster, period, now, &query)?),
+        })
+    }
+
+    pub(super) fn site_request(
+        &self,
+        mut db: Connection,
+        actor: Actor<'_>,
+        request: SiteRequest,
+        reply: Sink<'_>,
+    ) -> Result<()> {
+        let cluster = |name: Option<String>| self.cluster(&db, name.as_deref());
+        let answer = match request {
+            SiteRequest::ListClusters => {
+                let row = |name: &String| {
+                    let (cluster, in_settings) = (self.described(name), self.site.settings.cluster(Some(name)).is_ok());
+                    let size = hardware::capacity(&cluster.nodes);
+                    row![name.as_str(), in_settings, size.get("node"), size.get("cpu"), size.get("gres/gpu")]
+                };
+                Reply::Table(Table {
+                    rows: self.cluster_names(&db)?.iter().map(row).collect(),
+                    ..Table::new(["cluster", "in_settings", "nodes", "cpus", "gpus"])
+                })
+            }
+            SiteRequest::ListAccounts { cluster: name } => {
+                Reply::Table(accounts::list(&db, &cluster(name)?, actor.now)?)
+            }
+            SiteRequest::ListQos { cluster: name } => Reply::Table(accounts::list_qos(&db, &cluster(name)?)?),
+            SiteRequest::ImportAccounts { cluster, upload, from } => {
+                Reply::Note(self.import_accounts(&mut db, actor, cluster.as_deref(), &upload, from)?)
+            }
+            SiteRequest::PutAssociation { cluster, change } => {
+                Reply::Note(self.put_association(&mut db, actor, cluster.as_deref(), change)?)
+            }
+            SiteRequest::ListMembers => Reply::Table(people::list_members(&db)?),
+            SiteRequest::ImportMembers { upload, date_order, dry_run, must_exist } => {
+                return self.import_members(
+                    &mut db,
+                    actor,
+                    &MemberImport { upload, date_order, dry_run, must_exist },
+                    reply,
+                );
+            }
+            SiteRequest::ListAwards { cluster: name } => Reply::Table(people::list_awards(
+                &Snapshot::open(&self.site, &db, Scope::Everything)?,
+                &db,
+                &cluster(name)?,
+            )?),
+            SiteRequest::ImportAwards { cluster, upload } => {
+                let cluster = self.cluster_to_change(&db, cluster.as_deref())?;
+                Reply::Note(people::import_awards(&mut db, actor, &cluster.name, &upload)?)
+            }
+        };
+        reply(answer)
+    }
+
+    pub(super) fn store_request(&self, mut db: Connection, actor: Actor<'_>, request: StoreRequest) -> Result<Reply> {
+        Ok(match request {
+            StoreRequest::ListImports => Reply::Table(imports::log(&db, self.site.settings.timezone)?),
+            StoreRequest::ListSetAside { import } => {
+                let rows = imports::set_aside(&db, import)?
+                    .into_iter()
+                    .map(|(_, import, row)| row![import, row.source, row.line, row.reason, row.text])
+                    .collect();
+                Reply::Table(Table { rows, ..Table::new(["import", "file", "line", "reason", "text"]) })
+            }
+            StoreRequest::Undo { import } => {
+                imports::undo(&self.site, actor, import).map(|()| Reply::Note(format!("Import {import} is undone.")))?
+            }
+            StoreRequest::Check => match care::check(&self.site, &db)? {
+                checked if !checked.problems.is_empty() => return Err(Error::Worded(checked.problems.join("\n"))),
+                checked => {
+                    let row = row!["ok", checked.files as u64, checked.jobs, checked.steps, store::paused(&db)?];
+                    Reply::Table(Table {
+                        rows: vec![row],
+                        ..Table::new(["status", "files", "jobs", "steps", "paused"])
+                    })
+                }
+            },
+            StoreRequest::Files => {
+                let rows = care::files(&self.site)?
+                    .iter()
+                    .map(|paths| paths.iter().map(|path| path.display().to_string().into()).collect())
+                    .collect();
+                Reply::Table(Table { rows, ..Table::new(["jobs", "steps"]) })
+            }
+            StoreRequest::Resume { last_job_id } => {
+                db::write(&mut db, |db| care::resume(db, actor, last_job_id))?;
+                Reply::Note("The pause is over.".to_owned())
+            }
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! What people owe.
+
+pub mod fees;
