@@ -1,8 +1,9 @@
 //! Carries a request to [`App::handle`].
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{About, App, Reply, Request, Sink};
+use super::{About, App, Reply, Request, Sink, remote};
 use crate::model::clock::Clock;
 use crate::model::{Error, Result, Timestamp};
 use crate::site::{Caller, Site};
@@ -43,9 +44,15 @@ impl Client {
         Ok((app, caller))
     }
 
+    /// The queue, and callers who cannot open the directory, go through the service.
     pub fn call(&self, request: Request, reply: Sink<'_>) -> Result<()> {
-        let (app, caller) = self.local()?;
-        app.handle(caller, request, reply)
+        let closed =
+            |error: &Error| matches!(error, Error::File { source, .. } if source.kind() == ErrorKind::PermissionDenied);
+        match (!matches!(request, Request::Queue(_))).then(|| self.local()) {
+            Some(Ok((app, caller))) => app.handle(caller, request, reply),
+            Some(Err(error)) if !closed(&error) => Err(error),
+            _ => remote::call(&self.directory, &request, reply),
+        }
     }
 
     /// For a request with one reply, which `pick` takes out of its variant.

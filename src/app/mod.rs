@@ -6,6 +6,8 @@ mod clusters;
 mod dispatch;
 mod files;
 mod people;
+pub mod queue;
+pub mod remote;
 mod request;
 mod sql;
 
@@ -27,11 +29,13 @@ pub type Sink<'a> = &'a mut dyn FnMut(Reply) -> Result<()>;
 pub struct App {
     pub site: Site,
     pub clock: Clock,
+    /// Or why there is none.
+    pub queue: Result<queue::Queue, String>,
 }
 
 impl App {
     pub fn new(site: Site, clock: Clock) -> Self {
-        Self { site, clock }
+        Self { site, clock, queue: Err("only `coreyear serve` runs it".to_owned()) }
     }
 
     fn authorize(caller: &Caller, needs: Role) -> Result<()> {
@@ -53,6 +57,10 @@ impl App {
 
     pub fn handle(&self, caller: &Caller, request: Request, reply: Sink<'_>) -> Result<()> {
         Self::authorize(caller, request.needs())?;
+        // The queue has a connection of its own, and opening another would be much of a submission's time.
+        if let Request::Queue(request) = request {
+            return self.handle_queue(caller, request, reply);
+        }
         let (settings, now) = (&self.site.settings, self.clock.now());
         let db = self.site.db()?;
         let actor = Actor { user: &caller.user, now };
@@ -82,6 +90,8 @@ impl App {
             Request::Fees { year, prorate } => self.fees(&db, year, prorate, reply),
             Request::Site(request) => self.site_request(db, actor, request, reply),
             Request::Store(request) => reply(self.store_request(db, actor, request)?),
+            Request::Queue(request) => self.handle_queue(caller, request, reply),
+            Request::Outbox => reply(Reply::Table(crate::mail::list(&db, &self.scope(caller), settings.timezone)?)),
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
             Request::Shares { cluster, at, detail } => reply(Reply::Shares(fairshare::shares_at(
                 &all_records()?,

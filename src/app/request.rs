@@ -3,6 +3,7 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+use super::queue::{QueueReply, QueueRequest};
 use crate::fairshare::explain::Explanation;
 use crate::fairshare::{Detail, Shares};
 use crate::model::{Field, Packed, Period, Table, Timestamp, Zone};
@@ -19,6 +20,8 @@ use crate::usage::{sizes, totals};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     About,
+    Queue(QueueRequest),
+    Outbox,
     Jobs(Selection),
     /// Which of these user or group names the site has never heard of.
     Strangers {
@@ -103,6 +106,7 @@ impl Request {
     pub fn needs(&self) -> Role {
         match self {
             Self::About
+            | Self::Outbox
             | Self::Jobs(_)
             | Self::Strangers { .. }
             | Self::Usage(_)
@@ -110,6 +114,7 @@ impl Request {
             | Self::Shares { .. }
             | Self::ExplainShare { .. } => Role::User,
             Self::Sql { .. } | Self::Fees { .. } | Self::Site(_) | Self::Store(_) | Self::Audit => Role::Staff,
+            Self::Queue(request) => request.needs(),
         }
     }
 }
@@ -128,6 +133,7 @@ pub struct About {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     About(About),
+    Queue(QueueReply),
     /// A long table comes as several with the same columns.
     Table(Table),
     /// Something for the person to read that is not the result itself.

@@ -1,27 +1,27 @@
 //! The `coreyear` command line. It parses and renders, no more.
 
+mod queue;
 mod records;
 mod render;
 mod setup;
 mod site;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::render::Output;
-use crate::app::{Client, Request, StoreRequest, WORKER_COMMAND};
-use crate::compat;
-use crate::model::{Error, Result};
-use crate::site::directory;
+use crate::app::{Request, StoreRequest, WORKER_COMMAND};
+use crate::compat::{self, entry};
+use crate::model::Result;
 
 /// Accounting, fair-share, billing and scheduling for research clusters.
 #[derive(Parser)]
 #[command(name = "coreyear", version)]
 struct Cli {
     /// The data directory
-    #[arg(long, global = true, env = DATA_VARIABLE, value_name = "DIR")]
+    #[arg(long, global = true, env = entry::DATA_VARIABLE, value_name = "DIR")]
     data: Option<PathBuf>,
     /// How to print results
     #[arg(long, global = true, value_enum, default_value = "table")]
@@ -84,68 +84,25 @@ enum Command {
     Files,
     /// Make links named sacct, sbatch and so on in a directory
     Links { directory: PathBuf },
+    #[command(flatten)]
+    Queue(queue::Command),
     /// Show who changed what
     Audit,
 }
 
-const DATA_VARIABLE: &str = "COREYEAR_DATA";
-
-fn client(data: Option<PathBuf>) -> Client {
-    Client::new(
-        data.or_else(|| std::env::var_os(DATA_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from))
-            .unwrap_or_else(directory::default_location),
-    )
-}
-
 /// Runs the command that the process was started as, and gives its exit status.
 pub fn main() -> u8 {
-    let arguments: Vec<OsString> = std::env::args_os().collect();
-    let (name, outcome) = match look_alike(&arguments) {
-        Some((command, data, rest)) => {
-            let rest: Vec<String> = rest.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-            (command.name, (command.run)(&client(data), &rest))
-        }
-        None => ("coreyear", own_command(arguments)),
-    };
-    outcome.unwrap_or_else(|error| {
-        match &error {
-            _ if error.is_closed_pipe() => return 0,
-            Error::Worded(message) => eprintln!("{message}"),
-            _ => eprintln!("{name}: error: {error}"),
-        }
-        if matches!(error, Error::Usage(_)) && name == "coreyear" { 2 } else { 1 }
-    })
-}
-
-/// Slurm's commands have their own rules for arguments, so they are picked out before clap sees anything.
-fn look_alike(arguments: &[OsString]) -> Option<(&'static compat::Command, Option<PathBuf>, &[OsString])> {
-    let (program, rest) = arguments.split_first()?;
-    if let Some(command) = Path::new(program).file_name()?.to_str().and_then(compat::command) {
-        return Some((command, None, rest));
-    }
-    let (data, rest) = match rest {
-        [flag, directory, rest @ ..] if flag == "--data" => (Some(directory.into()), rest),
-        [flag, rest @ ..] if flag.as_encoded_bytes().starts_with(b"--data=") => {
-            (flag.to_str()?.strip_prefix("--data=").map(PathBuf::from), rest)
-        }
-        _ => (None, rest),
-    };
-    let (name, rest) = rest.split_first()?;
-    let command = compat::command(name.to_str()?)?;
-    Some(match rest {
-        [flag, directory, rest @ ..] if flag == "--data" => (command, Some(directory.into()), rest),
-        _ => (command, data, rest),
-    })
+    entry::main(|name| compat::commands().find(|command| command.name == name), own_command)
 }
 
 fn own_command(arguments: Vec<OsString>) -> Result<u8> {
     let look_alikes: String =
-        compat::COMMANDS.iter().map(|command| format!("  {:<11} {}\n", command.name, command.about)).collect();
+        compat::commands().map(|command| format!("  {:<11} {}\n", command.name, command.about)).collect();
     let matches = Cli::command()
         .after_help(format!("Slurm's commands, each with its own --help:\n{look_alikes}"))
         .get_matches_from(arguments);
     let Cli { data, output, command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let client = client(data);
+    let client = entry::client(data);
     let show = |request| render::replies(&client, request, output).map(|()| 0);
     match command {
         Command::Init(init) => init.run(client.directory()).map(|()| 0),
@@ -167,6 +124,7 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
         }
         Command::Restore(restore) => restore.run(&client, output).map(|()| 0),
         Command::Files => show(Request::Store(StoreRequest::Files)),
+        Command::Queue(command) => command.run(&client, output).map(|()| 0),
         Command::Audit => show(Request::Audit),
     }
 }

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::compat;
-use crate::model::error::AtPath;
-use crate::model::{Error, Result, Zone};
+use crate::model::{Result, Zone};
 use crate::site::directory::SETTINGS_FILE;
 use crate::site::{Site, presets, slurm_conf};
 
@@ -51,24 +50,8 @@ impl Init {
     }
 }
 
-/// Replaces our own earlier links, and never one of Slurm's programs.
 pub fn links(directory: &Path) -> Result<()> {
-    let program = std::env::current_exe()?;
-    let paths: Vec<PathBuf> = compat::COMMANDS.iter().map(|command| directory.join(command.name)).collect();
-    let is_ours = |path: &Path| path.read_link().is_ok_and(|target| target.file_name() == program.file_name());
-    if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok() && !is_ours(path)) {
-        return Err(Error::input(
-            format!("{} exists and is not a link to Coreyear", taken.display()),
-            "choose another directory, and put it first in PATH",
-        ));
-    }
-    std::fs::create_dir_all(directory).at_path(directory)?;
-    for path in &paths {
-        if is_ours(path) {
-            std::fs::remove_file(path).at_path(path)?;
-        }
-        std::os::unix::fs::symlink(&program, path).at_path(path)?;
-    }
-    eprintln!("Made {} links in {}. Put it first in PATH to use them.", paths.len(), directory.display());
+    let count = compat::links::make(directory)?;
+    eprintln!("Made {} links in {}. Put it first in PATH to use them.", count, directory.display());
     Ok(())
 }

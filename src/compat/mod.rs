@@ -1,7 +1,10 @@
 //! Commands that stand in for Slurm's: its flags, layouts, messages and exit statuses. They parse and render, no more.
 
+pub mod entry;
 pub mod layout;
+pub mod links;
 pub mod options;
+pub mod queue;
 mod sacct;
 mod seff;
 mod sreport;
@@ -28,6 +31,6 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sshare", about: "The share tree and fair-share factors", run: sshare::run },
 ];
 
-pub fn command(name: &str) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| command.name == name)
+pub fn commands() -> impl Iterator<Item = &'static Command> {
+    COMMANDS.iter().chain(queue::COMMANDS)
 }

@@ -11,6 +11,7 @@ pub enum Takes {
 }
 
 /// An option. The first of `names` is the one that the parser reports, and `short` is a space if it has no letter.
+#[derive(Clone, Copy)]
 pub struct Spec {
     pub names: &'static [&'static str],
     pub short: char,

@@ -13,6 +13,8 @@ use crate::model::{Error, Result, Timestamp};
 /// The scripts that bring each format to the next. The number of entries is the format version of the whole directory.
 const MIGRATIONS: &[&[&str]] = &[&[
     include_str!("../../sql/migrations/1/audit.sql"),
+    include_str!("../../sql/migrations/1/mail.sql"),
+    include_str!("../../sql/migrations/1/queue.sql"),
     include_str!("../../sql/migrations/1/site.sql"),
     include_str!("../../sql/migrations/1/store.sql"),
 ]];

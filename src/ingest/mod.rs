@@ -3,7 +3,7 @@
 pub mod advice;
 mod chunks;
 mod events;
-mod input;
+pub mod input;
 mod jobcomp;
 mod json;
 mod pbs;

@@ -33,6 +33,12 @@ pub struct JobId {
     pub member: Member,
 }
 
+impl From<JobNumber> for JobId {
+    fn from(number: JobNumber) -> Self {
+        Self { number, member: Member::Whole }
+    }
+}
+
 impl JobId {
     /// Reads an id and the step name that may follow it.
     pub fn parse_with_step(text: &str) -> Option<(Self, Option<&str>)> {

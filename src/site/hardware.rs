@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+use super::scheduling::{CpuOnlyJobs, Limits};
 use crate::model::weights::Weights;
 use crate::model::{Bytes, Seconds, Tres, hostlist, tres};
 
@@ -20,6 +21,8 @@ pub struct NodeGroup {
     /// CPUs as the scheduler counts them: hardware threads, where there are any.
     pub cpus: u32,
     #[serde(default = "one")]
+    pub sockets: u32,
+    #[serde(default = "one")]
     pub threads_per_core: u32,
     pub memory: Bytes,
     /// Cards by model.
@@ -34,6 +37,11 @@ fn one() -> u32 {
 }
 
 impl NodeGroup {
+    pub fn new(names: &str, cpus: u32, memory: Bytes) -> Self {
+        let (names, gpus) = (names.to_owned(), BTreeMap::new());
+        Self { names, cpus, sockets: 1, threads_per_core: 1, memory, gpus, features: Vec::new() }
+    }
+
     pub fn hosts(&self) -> Vec<String> {
         hostlist::expand(&self.names).unwrap_or_default()
     }
@@ -66,15 +74,35 @@ pub struct Partition {
     pub nodes: String,
     pub default: bool,
     pub whole_node: bool,
+    /// Every job gets all of its nodes' memory, whatever it asks for.
+    pub ignore_memory: bool,
     pub default_time: Option<Seconds>,
     pub max_time: Option<Seconds>,
     pub default_memory_per_cpu: Option<Bytes>,
     pub priority_factor: u32,
     pub priority_tier: u32,
+    pub cpu_only_jobs: CpuOnlyJobs,
+    /// A quality of service whose limits apply to every job here.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub qos: String,
+    /// Empty lets every account in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_accounts: Vec<String>,
+    #[serde(skip_serializing_if = "Limits::is_empty")]
+    pub limits: Limits,
+    /// In place of `limits`, for accounts that hold an award.
+    pub award_limits: Option<Limits>,
     #[serde(skip_serializing_if = "Weights::is_empty")]
     pub billing_weights: Weights,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_billing_weights: Vec<EarlierWeights>,
+}
+
+impl Partition {
+    /// The most nodes that any job may have.
+    pub fn most_nodes(&self) -> Option<u32> {
+        self.award_limits.as_ref().unwrap_or(&self.limits).nodes_per_job
+    }
 }
 
 /// The weights of jobs that started before a date.

@@ -11,6 +11,7 @@ pub mod members;
 pub mod presets;
 pub mod roster;
 pub mod sacctmgr;
+pub mod scheduling;
 pub mod settings;
 pub mod sheet;
 pub mod slurm_conf;

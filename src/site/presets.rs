@@ -9,7 +9,13 @@ use crate::model::{Bytes, Error, Result, Zone};
 const COMMON: &str = include_str!("presets/common.toml");
 
 /// Each is the `[[cluster]]` part of a settings file. In `local`, words in braces stand for facts about this machine.
-const PRESETS: &[(&str, &str)] = &[("local", include_str!("presets/local.toml"))];
+const PRESETS: &[(&str, &str)] = &[
+    ("local", include_str!("presets/local.toml")),
+    ("graham", include_str!("presets/graham.toml")),
+    ("niagara", include_str!("presets/niagara.toml")),
+    ("teach", include_str!("presets/teach.toml")),
+    ("utsc-psych", include_str!("presets/utsc-psych.toml")),
+];
 
 pub fn machine_zone() -> Zone {
     let named = std::env::var("TZ").ok().and_then(|name| name.parse().ok());
@@ -26,6 +32,12 @@ pub fn cluster_text(cluster: &Cluster) -> Result<String> {
     toml::to_string(&document).map_err(|error| Error::Worded(error.to_string()))
 }
 
+/// Its CPUs and its memory.
+pub fn this_machine() -> Result<(usize, Bytes)> {
+    let memory = Meminfo::current().map_err(std::io::Error::other)?.mem_total;
+    Ok((std::thread::available_parallelism()?.get(), Bytes(memory as i64)))
+}
+
 pub fn preset_text(name: &str) -> Result<String> {
     let names = || PRESETS.iter().map(|(name, _)| *name);
     let (_, text) = PRESETS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
@@ -36,10 +48,9 @@ pub fn preset_text(name: &str) -> Result<String> {
         Error::input(format!("there is no preset {name:?}"), help)
     })?;
     let host = nix::unistd::gethostname().map_err(std::io::Error::from)?.to_string_lossy().into_owned();
-    let memory = Meminfo::current().map_err(std::io::Error::other)?.mem_total;
-    let cpus = std::thread::available_parallelism()?.get();
+    let (cpus, memory) = this_machine()?;
     Ok(text
         .replace("{host}", host.split('.').next().unwrap_or("localhost"))
         .replace("{cpus}", &cpus.to_string())
-        .replace("{memory}", &Bytes::from_mib((memory >> 20) as i64).to_string()))
+        .replace("{memory}", &format!("{}M", memory.mib())))
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::{NodeGroup, Partition};
 use super::measures::Measures;
+use super::scheduling::{self, Scheduling};
 use crate::model::error::nearest;
 use crate::model::weights::{BillingRule, Weights};
 use crate::model::{Error, Money, Result, Seconds, Zone, hostlist};
@@ -78,6 +79,8 @@ pub struct Cluster {
     pub fairshare: Fairshare,
     #[serde(default)]
     pub priority: Priority,
+    #[serde(default)]
+    pub queue: Scheduling,
     #[serde(default)]
     pub measures: Measures,
     #[serde(default, rename = "node", skip_serializing_if = "Vec::is_empty")]
@@ -206,6 +209,7 @@ impl Settings {
             if let Some(group) = cluster.nodes.iter().find(|group| group.cpus == 0 || group.threads_per_core == 0) {
                 return Err(format!("nodes {}: cpus and threads_per_core must be at least 1", group.names));
             }
+            scheduling::check(cluster)?;
             let mut lists = cluster
                 .nodes
                 .iter()

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::hardware::{NodeGroup, Partition, UNTYPED_GPU};
+use super::scheduling::{Limits, PreemptBy, Preemption, Scheduling, Signal};
 use super::settings::{Algorithm, Cluster, Priority, Reset};
 use crate::model::error::AtPath;
 use crate::model::weights::BillingRule;
@@ -135,6 +136,7 @@ impl Conf {
             }
         }
         let priority = pairs.get("priority")?;
+        let allowed = pairs.text("allowaccounts").filter(|_| !pairs.is("allowaccounts", "ALL"));
         Ok(Partition {
             name: pairs.text("partitionname").unwrap_or_default().to_owned(),
             nodes: hostlist::compress(&hosts),
@@ -148,6 +150,9 @@ impl Conf {
             priority_factor: pairs.get("priorityjobfactor")?.or(priority).unwrap_or(1),
             priority_tier: pairs.get("prioritytier")?.or(priority).unwrap_or(1),
             billing_weights: pairs.get("tresbillingweights")?.unwrap_or_default(),
+            qos: pairs.text("qos").unwrap_or_default().to_owned(),
+            allow_accounts: allowed.into_iter().flat_map(|list| list.split(',')).map(str::to_lowercase).collect(),
+            limits: Limits { nodes_per_job: pairs.get("maxnodes")?, ..Limits::default() },
             ..Partition::default()
         })
     }
@@ -180,11 +185,35 @@ fn node_group(pairs: &Pairs) -> Result<NodeGroup> {
     Ok(NodeGroup {
         names: names.ok_or_else(|| pairs.wrong("nodename", "not a host list"))?.to_owned(),
         cpus,
+        sockets: sockets.max(1),
         // A site that sets CPUs to the number of cores schedules cores, whatever threads they have.
         threads_per_core: if cpus == cores { 1 } else { threads },
         memory: pairs.get("realmemory")?.unwrap_or(Bytes::from_mib(1)),
         gpus,
         features: features.into_iter().flat_map(|list| list.split(',')).map(str::to_owned).collect(),
+    })
+}
+
+fn scheduling(conf: &Conf) -> Result<Scheduling> {
+    let (globals, usual) = (&conf.globals, Scheduling::default());
+    let seconds =
+        |pairs: &Pairs, key: &str| pairs.get::<u32>(key).map(|count| count.map(|count| Seconds(count.into())));
+    let kinds = [("preempt/partition_prio", PreemptBy::Partition), ("preempt/qos", PreemptBy::Qos)];
+    let graces: Vec<_> = conf.partitions.iter().map(|pairs| seconds(pairs, "gracetime")).collect::<Result<_>>()?;
+    let preemption = kinds.into_iter().find(|(name, _)| globals.is("preempttype", name)).map(|(_, by)| Preemption {
+        by,
+        grace: graces.into_iter().flatten().max().unwrap_or_default(),
+        signal: Some(Signal(nix::sys::signal::Signal::SIGTERM)),
+        requeue: !globals.is("preemptmode", "CANCEL"),
+    });
+    Ok(Scheduling {
+        backfill: !globals.is("schedulertype", "sched/builtin"),
+        kill_wait: seconds(globals, "killwait")?.unwrap_or(usual.kill_wait),
+        keep_finished: seconds(globals, "minjobage")?.map_or(usual.keep_finished, |keep| keep.max(Seconds(10))),
+        max_array_size: globals.get("maxarraysize")?.unwrap_or(usual.max_array_size),
+        requeue: !globals.is("jobrequeue", "0"),
+        preemption: preemption.unwrap_or_default(),
+        ..usual
     })
 }
 
@@ -237,5 +266,6 @@ pub fn read(path: &Path) -> Result<Cluster> {
         max_age: globals.get("prioritymaxage")?.unwrap_or(Seconds::DAY * 7),
         favor_small: globals.is("priorityfavorsmall", "YES"),
     };
+    cluster.queue = scheduling(&conf)?;
     Ok(cluster)
 }

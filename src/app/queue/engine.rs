@@ -1,0 +1,421 @@
+//! The thread that owns the core. Each turn takes a batch of calls and ended runs, plans, makes it all durable in one
+//! transaction, and only then answers the callers and tells the runner.
+
+mod calls;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Select, Sender, bounded};
+
+use super::saved::{self, State};
+use super::shares::{self, LiveShares};
+use super::{letters, records};
+use crate::db::audit::{self, Actor};
+use crate::db::{self, Connection};
+use crate::fairshare::Usage;
+use crate::mail;
+use crate::model::clock::Clock;
+use crate::model::{Error, Field, JobNumber, Period, Result, Seconds, State as JobState};
+use crate::runner::Runner;
+use crate::runner::environment::{self, Allocation};
+use crate::runner::messages::{Batch, Identity, Instruction, Launch, Order, Report};
+use crate::runner::spool::RunName;
+use crate::scheduler::{self, Effect, Event, Job, Outcome, Policy, Scheduler};
+use crate::site::{Site, accounts};
+use crate::store;
+
+const MAX_BATCH: usize = 1_000;
+const TICK: Duration = Duration::from_millis(200);
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+const HEARTBEAT: Seconds = Seconds::MINUTE;
+/// A plan that took longer than this is followed by a rest, so that a long queue leaves time for submissions.
+const CHEAP_PLAN: Duration = Duration::from_millis(2);
+const REST_PER_PLAN: u32 = 9;
+const LONGEST_REST: Duration = Duration::from_secs(3);
+
+type Answer = Box<dyn FnOnce(Result<()>)>;
+pub(super) type Read = Box<dyn FnOnce(&mut Engine) + Send>;
+
+pub(super) enum Message {
+    Change(Box<dyn FnOnce(&mut Engine) -> Answer + Send>),
+    Ended(RunName),
+    Usage(Usage),
+    Quit,
+}
+
+/// What the next commit has to write, besides the core's effects.
+#[derive(Default)]
+struct Unsaved {
+    /// Each with its payload and its command line.
+    submissions: BTreeMap<JobNumber, (Option<String>, String)>,
+    reports: Vec<(RunName, Report)>,
+    /// Who did what, to what.
+    audit: Vec<(String, &'static str, String)>,
+    effects: Vec<Effect>,
+    orders: Vec<(RunName, Order)>,
+}
+
+pub(super) struct Engine {
+    pub core: Scheduler,
+    site: Site,
+    db: Connection,
+    runner: Runner,
+    shares: LiveShares,
+    state: State,
+    unsaved: Unsaved,
+    paused: bool,
+    outside_version: i64,
+    /// Asks for the store's usage to be read again.
+    reread_usage: Sender<()>,
+    plan_after: Instant,
+    last_plan_took: Duration,
+    probed: Instant,
+    mailed_until: crate::model::Timestamp,
+}
+
+fn read_policy(site: &Site, db: &Connection) -> Result<Policy> {
+    let cluster = site.settings.cluster(None)?.clone();
+    let accounts = accounts::at(db, &cluster.name, Clock::System.now())?;
+    Ok(Policy { qos: accounts::qos(db, &cluster.name)?, accounts, cluster })
+}
+
+/// Reading the store may take a while, so it has a thread of its own. It reads when asked, and every minute.
+fn keep_reading_usage(site: Site, engine: Sender<Message>) -> Sender<()> {
+    let (ask, asked) = bounded(1);
+    std::thread::spawn(move || {
+        while !asked.recv_timeout(Duration::from_secs(60)).is_err_and(|error| error.is_disconnected()) {
+            let began = Instant::now();
+            match site.db().and_then(|db| shares::read_usage(&site, &db, Clock::System.now())) {
+                Ok(usage) => drop(engine.send(Message::Usage(usage))),
+                Err(error) => tracing::warn!("fair-share usage could not be read: {error}"),
+            }
+            std::thread::sleep(began.elapsed() * 4);
+        }
+    });
+    ask
+}
+
+impl Engine {
+    pub fn new(site: Site, runner: Runner, messages: Sender<Message>) -> Result<Self> {
+        let (db, now) = (site.db()?, Clock::System.now());
+        let policy = read_policy(&site, &db)?;
+        for limit in scheduler::unenforced_limits(&policy) {
+            tracing::warn!("the account tree sets {limit}, a budget, which the queue does not enforce");
+        }
+        let mut engine = Self {
+            shares: LiveShares::new(&site, &policy, shares::read_usage(&site, &db, now)?),
+            core: Scheduler::new(policy, now),
+            reread_usage: keep_reading_usage(site.clone(), messages),
+            site,
+            db,
+            runner,
+            state: State::default(),
+            unsaved: Unsaved::default(),
+            paused: false,
+            outside_version: -1,
+            plan_after: Instant::now(),
+            last_plan_took: Duration::ZERO,
+            probed: Instant::now(),
+            mailed_until: now,
+        };
+        engine.load()?;
+        engine.mailed_until = engine.state.alive_at;
+        engine.take_up_runs()?;
+        Ok(engine)
+    }
+
+    /// Makes the core what the database says.
+    fn load(&mut self) -> Result<()> {
+        (self.state, self.unsaved, self.outside_version) = (saved::state(&self.db)?, Unsaved::default(), -1);
+        self.rebuild(self.core.policy().clone(), saved::jobs(&self.db)?);
+        self.notice_outside_changes()
+    }
+
+    fn rebuild(&mut self, policy: Policy, jobs: Vec<Job>) {
+        self.shares.set_policy(&self.site, &policy);
+        self.core = Scheduler::new(policy, self.core.now());
+        self.core.set_closures(self.state.closures.clone());
+        self.core.restore(jobs);
+        self.core.jobs().for_each(|job| self.shares.note_submitter(self.core.association_of(job.number)));
+    }
+
+    /// Finds out what became of the runs that the last service left.
+    fn take_up_runs(&mut self) -> Result<()> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let rebooted = std::mem::replace(&mut self.state.boot, boot) != self.state.boot;
+        let runs: Vec<RunName> = self.core.running().map(RunName::of).collect();
+        let spool = self.runner.spool.clone();
+        spool.runs().into_iter().filter(|run| !runs.contains(run)).for_each(|run| spool.forget(run));
+        for run in runs {
+            // A queue restored from a backup cannot tell whether these have run since.
+            let lost = Outcome { interrupted: !self.paused, ..Outcome::new(JobState::NodeFail, self.state.alive_at) };
+            match spool.report(run).or_else(|| (rebooted || self.paused).then(|| lost.into())) {
+                Some(report) => self.end_run(run, report),
+                None => self.unsaved.effects.extend([
+                    Effect::Start(run.number),
+                    Effect::Stop(run.number),
+                    Effect::Changed(run.number),
+                ]),
+            }
+        }
+        self.state.alive_at = Default::default();
+        self.commit().and_then(|done| self.carry_out(done))
+    }
+
+    /// Imports and changes of accounts come through other connections.
+    fn notice_outside_changes(&mut self) -> Result<()> {
+        let version = saved::outside_version(&self.db)?;
+        if version == self.outside_version {
+            return Ok(());
+        }
+        let (policy, old) = (read_policy(&self.site, &self.db)?, self.core.policy());
+        self.paused = store::paused(&self.db)?;
+        self.state.last_number = self.state.last_number.max(store::last_job_number(&self.site, &policy.cluster.name)?);
+        if (&policy.accounts.associations, policy.accounts.complete, &policy.qos)
+            != (&old.accounts.associations, old.accounts.complete, &old.qos)
+        {
+            self.collect_effects();
+            self.rebuild(policy, self.core.jobs().cloned().collect());
+        }
+        self.outside_version = version;
+        let _ = self.reread_usage.try_send(());
+        Ok(())
+    }
+
+    pub fn run(mut self, changes: &Receiver<Message>, reads: &Receiver<Read>) -> Result<()> {
+        let mut either = Select::new();
+        either.recv(changes);
+        either.recv(reads);
+        let mut tick = Instant::now();
+        loop {
+            let due = if self.core.is_unplanned() && !self.paused { tick.min(self.plan_after) } else { tick };
+            let _ = either.ready_deadline(due);
+            if !changes.is_empty() || Instant::now() >= due {
+                tick = Instant::now() + TICK;
+                if !self.turn(changes)? {
+                    return Ok(());
+                }
+            }
+            reads.try_recv().into_iter().for_each(|read| read(&mut self));
+        }
+    }
+
+    /// Says whether to go on.
+    fn turn(&mut self, changes: &Receiver<Message>) -> Result<bool> {
+        let (mut answers, mut quit) = (Vec::new(), false);
+        if let Err(error) = self.notice_outside_changes() {
+            tracing::warn!("the accounts could not be read: {error}");
+        }
+        self.core.observe(Clock::System.now(), []);
+        for message in changes.try_iter().take(MAX_BATCH) {
+            match message {
+                Message::Change(change) => answers.push(change(self)),
+                Message::Ended(run) => match self.runner.spool.report(run) {
+                    Some(report) if self.live_job(run).is_some() => self.end_run(run, report),
+                    _ => {}
+                },
+                Message::Usage(usage) => self.shares.replace(usage),
+                Message::Quit => quit = true,
+            }
+        }
+        // A cheap plan shares its commit with the submissions. A dear one waits until they are answered.
+        if !quit && (answers.is_empty() || self.last_plan_took < CHEAP_PLAN) {
+            self.plan();
+        }
+        match self.commit() {
+            Ok(done) => {
+                answers.into_iter().for_each(|answer| answer(Ok(())));
+                self.carry_out(done)?;
+            }
+            Err(error) => {
+                tracing::error!("the queue could not be saved, so its last changes are undone: {error}");
+                answers
+                    .into_iter()
+                    .for_each(|answer| answer(Err(Error::Worded(format!("nothing was changed: {error}")))));
+                std::thread::sleep(Duration::from_secs(1));
+                self.load()?;
+            }
+        }
+        if self.probed.elapsed() >= PROBE_EVERY + Duration::from_millis(5) * self.core.running().count() as u32 {
+            self.probed = Instant::now();
+            self.core.running().try_for_each(|job| self.runner.send(Instruction::Probe(RunName::of(job))))?;
+        }
+        Ok(!quit)
+    }
+
+    fn live_job(&self, run: RunName) -> Option<&Job> {
+        self.core.job(run.number).filter(|job| job.restarts == run.restarts && job.live_run().is_some())
+    }
+
+    fn end_run(&mut self, run: RunName, report: Report) {
+        self.core.observe(Clock::System.now(), [Event::Ended(run.number, report.outcome)]);
+        self.unsaved.reports.push((run, report));
+    }
+
+    fn collect_effects(&mut self) {
+        for effect in self.core.take_effects() {
+            if let Effect::Finished(job) = &effect {
+                self.shares.on_finished(job);
+            }
+            self.unsaved.effects.push(effect);
+        }
+    }
+
+    fn plan(&mut self) {
+        let began = Instant::now();
+        if self.paused || began < self.plan_after {
+            return;
+        }
+        self.collect_effects();
+        let factors = self.shares.refresh(&self.core);
+        if factors.is_some() || self.core.is_unplanned() {
+            self.unsaved.effects.extend(self.core.step(self.core.now(), factors));
+            self.last_plan_took = began.elapsed();
+            let rest =
+                if self.last_plan_took < CHEAP_PLAN { Duration::ZERO } else { self.last_plan_took * REST_PER_PLAN };
+            self.plan_after = Instant::now() + rest.min(LONGEST_REST);
+        }
+    }
+
+    /// A job's end, its record and its mail are one transaction. Gives back what it saved.
+    fn commit(&mut self) -> Result<Unsaved> {
+        self.collect_effects();
+        let (unsaved, core, now) = (std::mem::take(&mut self.unsaved), &self.core, self.core.now());
+        let (cluster, zone) = (&core.policy().cluster, self.site.settings.timezone);
+        let (mut rows, mut post, mut changed, mut peaks) = (Vec::new(), Vec::new(), BTreeSet::new(), Vec::new());
+        if self.mailed_until < now {
+            let period = Period { start: std::mem::replace(&mut self.mailed_until, now), end: now };
+            post.extend(core.running().flat_map(|job| letters::on_time_used(job, period)));
+        }
+        for job in unsaved.submissions.keys().filter_map(|number| core.job(*number)) {
+            changed.extend(core.members_of(&job.submission().into()));
+            rows.extend(job.task.map(|_| records::array_row(&cluster.name, job, core.requested_by(job.number))));
+        }
+        for effect in &unsaved.effects {
+            let number = match effect {
+                Effect::Finished(job) => {
+                    let report = unsaved.reports.iter().find(|(run, _)| *run == RunName::of(job));
+                    let steps = report.map_or(&[][..], |(_, report)| &report.steps);
+                    rows.extend(records::finished_rows(&cluster.name, job, core.requested_by(job.number), steps));
+                    post.extend(letters::on_end(core, job));
+                    let telling = matches!(job.state(), JobState::Completed | JobState::OutOfMemory)
+                        && cluster.queue.oversize.is_some();
+                    peaks.extend(
+                        steps.iter().map(records::peak_of).max().filter(|_| telling).map(|peak| (&job.spec, peak)),
+                    );
+                    job.number
+                }
+                Effect::Start(number)
+                | Effect::Stop(number)
+                | Effect::Warn(number)
+                | Effect::Changed(number)
+                | Effect::Forgotten(number) => *number,
+            };
+            post.extend(core.job(number).and_then(|job| match effect {
+                Effect::Start(_) => letters::on_start(job, zone),
+                Effect::Warn(_) => letters::on_notice(core, job, zone),
+                _ => None,
+            }));
+            changed.insert(number);
+        }
+        // An array's waiting tasks share one row until they start.
+        let has_own_row =
+            |job: &&Job| job.outcome.is_none() && (job.task.is_none() || job.run.is_some() || job.restarts > 0);
+        let live = changed.iter().filter_map(|number| core.job(*number)).filter(has_own_row);
+        rows.extend(live.map(|job| records::job_row(&cluster.name, job, core.requested_by(job.number))));
+        for row in rows.iter_mut().filter(|row| !row.is_step()) {
+            unsaved
+                .submissions
+                .get(&row.job_number())
+                .into_iter()
+                .for_each(|(_, line)| row.set_text(Field::SubmitLine, line));
+        }
+        let beat =
+            now - self.state.alive_at >= HEARTBEAT && (core.running().next().is_some() || self.state.alive_at.0 == 0);
+        if changed.is_empty() && post.is_empty() && unsaved.audit.is_empty() && !beat {
+            return Ok(unsaved);
+        }
+        (self.state.alive_at, self.state.closures) = (now, core.closures().clone());
+        db::write(&mut self.db, |db| {
+            for (number, payload) in
+                unsaved.submissions.iter().filter_map(|(number, (payload, _))| Some((number, payload.as_ref()?)))
+            {
+                saved::put_payload(db, *number, payload)?;
+            }
+            for number in changed {
+                core.job(number).map_or_else(|| saved::forget_job(db, number), |job| saved::put_job(db, job))?;
+            }
+            store::recent::append(db, &rows)?;
+            peaks.iter().try_for_each(|(spec, peak)| saved::raise_peak(db, spec, *peak))?;
+            post.iter().try_for_each(|message| mail::post(db, now, message))?;
+            unsaved
+                .audit
+                .iter()
+                .try_for_each(|(user, action, detail)| audit::record(db, Actor { user, now }, action, detail))?;
+            saved::put_state(db, &self.state)
+        })?;
+        Ok(unsaved)
+    }
+
+    fn carry_out(&mut self, done: Unsaved) -> Result<()> {
+        for effect in &done.effects {
+            let (Effect::Start(number) | Effect::Stop(number) | Effect::Warn(number) | Effect::Changed(number)) =
+                effect
+            else {
+                continue;
+            };
+            let Some((job, run)) = self.core.job(*number).and_then(|job| Some((job, job.live_run()?))) else {
+                continue;
+            };
+            let orders = match effect {
+                Effect::Start(_) => {
+                    match self.launch(job) {
+                        Ok(launch) => self.runner.send(Instruction::Launch(Box::new(launch)))?,
+                        // The next probe finds no supervisor, and ends the job.
+                        Err(error) => tracing::error!("job {} could not be started: {error}", job.id()),
+                    }
+                    continue;
+                }
+                Effect::Stop(_) => [run.stopping.map(|stopping| Order::Stop(stopping.state)), None],
+                Effect::Warn(_) => {
+                    let warning = letters::on_notice(&self.core, job, self.site.settings.timezone);
+                    let signal = run.notice.and_then(|notice| notice.signal);
+                    [
+                        warning.map(|warning| Order::Note(warning.body)),
+                        signal.map(|signal| Order::Signal(signal, scheduler::job::Reach::Everything)),
+                    ]
+                }
+                _ => [Some(Order::Limit(run.limit)), None],
+            };
+            orders
+                .into_iter()
+                .flatten()
+                .try_for_each(|order| self.runner.send(Instruction::Order(RunName::of(job), order)))?;
+        }
+        done.orders.into_iter().try_for_each(|(run, order)| self.runner.send(Instruction::Order(run, order)))?;
+        done.reports.iter().for_each(|(run, _)| self.runner.spool.forget(*run));
+        Ok(())
+    }
+
+    fn launch(&self, job: &Job) -> Result<Launch> {
+        let (spec, view) = (&job.spec, self.core.view(job.number, false).unwrap_or_default());
+        let shares = job.run.as_ref().map(|run| run.shares.clone()).unwrap_or_default();
+        let allocation = Allocation::new(&view, shares, &self.core.policy().cluster.name, &self.site.directory);
+        let batch =
+            (!spec.interactive).then(|| saved::payload(&self.db, job.submission())).transpose()?.map(|payload| {
+                let [stdin, stdout, stderr] = environment::batch_files(job, &allocation.names, allocation.first_node());
+                // What an earlier run wrote, such as why it was requeued, is kept.
+                Batch {
+                    payload,
+                    directory: spec.directory.clone(),
+                    stdin,
+                    stdout,
+                    stderr,
+                    append: spec.append || job.restarts > 0,
+                }
+            });
+        let owner = Identity { uid: spec.uid, gid: spec.gid };
+        Ok(Launch { run: RunName::of(job), owner, allocation, limit: view.limit(), early_signal: spec.signal, batch })
+    }
+}

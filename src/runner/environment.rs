@@ -1,0 +1,269 @@
+//! What a job is told about itself: the `SLURM_*` variables, and the names of its files.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::messages::{Raw, Variables};
+use crate::model::{Bytes, JobNumber, TaskSet, hostlist};
+use crate::scheduler::job::{Job, Memory, Per, Share};
+use crate::scheduler::status::JobView;
+
+/// What Slurm puts for the array index of a job that has none.
+const NO_INDEX: i64 = 4_294_967_294;
+
+pub type Settings = Vec<(String, String)>;
+
+/// A job's `%` names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Names {
+    pub number: JobNumber,
+    pub array: JobNumber,
+    pub index: Option<i64>,
+    pub user: String,
+    pub name: String,
+}
+
+/// Where in a job a file is opened.
+#[derive(Clone, Copy, Default)]
+pub struct Place<'a> {
+    /// `None` is the batch script.
+    pub step: Option<u32>,
+    pub task: usize,
+    pub node_index: usize,
+    pub node: &'a str,
+}
+
+impl Names {
+    pub fn of(job: &Job) -> Self {
+        let (user, name) = (job.spec.user.clone(), job.spec.name.clone());
+        Self { number: job.number, array: job.submission(), index: job.task.map(|task| task.index), user, name }
+    }
+
+    /// A pattern with a backslash is taken as it stands, less the backslashes.
+    pub fn file(&self, pattern: &str, place: Place<'_>) -> String {
+        if pattern.contains('\\') {
+            return pattern.replace('\\', "");
+        }
+        let (mut name, mut rest) = (String::new(), pattern);
+        while let Some((before, after)) = rest.split_once('%') {
+            let letter = after.trim_start_matches(|c: char| c.is_ascii_digit());
+            let width = after[..after.len() - letter.len()].parse().unwrap_or(0_usize).min(10);
+            let number = |number: i64| format!("{number:0width$}");
+            let text = match (letter.chars().next(), place.step) {
+                (Some('%'), _) => "%".to_owned(),
+                (Some('A'), _) => number(self.array.0),
+                (Some('a'), _) => number(self.index.unwrap_or(NO_INDEX)),
+                (Some('J'), Some(step)) => format!("{}.{step}", number(self.number.0)),
+                (Some('j' | 'J'), _) => number(self.number.0),
+                (Some('s'), step) => step.map_or("batch".to_owned(), |step| number(step.into())),
+                (Some('t'), _) => number(place.task as i64),
+                (Some('n'), _) => number(place.node_index as i64),
+                (Some('N'), _) => place.node.to_owned(),
+                (Some('u'), _) => self.user.clone(),
+                (Some('x'), _) => self.name.clone(),
+                _ => {
+                    name.extend([before, "%"]);
+                    rest = after;
+                    continue;
+                }
+            };
+            name.extend([before, &text]);
+            rest = &letter[1..];
+        }
+        name + rest
+    }
+}
+
+/// The paths of a batch job's input, output and errors.
+pub fn batch_files(job: &Job, names: &Names, node: &str) -> [String; 3] {
+    let spec = &job.spec;
+    let path = |pattern: &str| {
+        let name = if pattern.eq_ignore_ascii_case("none") {
+            "/dev/null".to_owned()
+        } else {
+            names.file(pattern, Place { node, ..Place::default() })
+        };
+        Path::new(&spec.directory).join(name).to_string_lossy().into_owned()
+    };
+    let or = |given: &'_ str, default: &'_ str| path(if given.is_empty() { default } else { given });
+    let usual = if job.task.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    [
+        or(&spec.stdin, "none"),
+        or(&spec.stdout, usual),
+        or(&spec.stderr, if spec.stdout.is_empty() { usual } else { &spec.stdout }),
+    ]
+}
+
+/// Writes always go to the end, since tasks and the supervisor may share the file. Missing directories are made.
+pub fn open_output(path: &Path, append: bool) -> io::Result<File> {
+    let open = || OpenOptions::new().append(true).create(true).open(path);
+    let file = open().or_else(|_| std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| open()))?;
+    if !append && file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+/// Slurm's short form of a count for each node: `2(x3),1`.
+pub fn per_node(counts: impl Iterator<Item = i64>) -> String {
+    let counts: Vec<i64> = counts.collect();
+    let run = |run: &[i64]| if run.len() == 1 { run[0].to_string() } else { format!("{}(x{})", run[0], run.len()) };
+    Vec::from_iter(counts.chunk_by(PartialEq::eq).map(run)).join(",")
+}
+
+pub fn card_list(cards: &[u32]) -> String {
+    Vec::from_iter(cards.iter().map(u32::to_string)).join(",")
+}
+
+/// Pairs of names and values, leaving out those with no value.
+#[macro_export]
+macro_rules! settings {
+    ($($($name:literal)|+ => $value:expr),* $(,)?) => {{
+        let mut all = $crate::runner::environment::Settings::new();
+        $(if let Some(value) = $value { $(all.push(($name.to_owned(), value.to_string()));)+ })*
+        all
+    }};
+}
+
+/// A run, as its processes see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allocation {
+    pub number: JobNumber,
+    pub names: Names,
+    pub shares: Arc<Vec<Share>>,
+    pub cpus_per_task: i64,
+    pub cards_per_task: Option<u32>,
+    variables: Settings,
+    /// Where this cluster's own `srun` and the like are.
+    commands: PathBuf,
+}
+
+/// The variables that describe the indices of an array, which are the same for all its tasks.
+pub fn array_variables(array: &str) -> Settings {
+    let tasks = TaskSet::parse(array).unwrap_or_default().tasks;
+    let strides = || tasks.windows(2).map(|pair| pair[1] - pair[0]);
+    let stride = strides().next().filter(|first| strides().all(|stride| stride == *first));
+    settings! {
+        "SLURM_ARRAY_TASK_COUNT" => tasks.first().map(|_| tasks.len()),
+        "SLURM_ARRAY_TASK_MIN" => tasks.first(),
+        "SLURM_ARRAY_TASK_MAX" => tasks.last(),
+        "SLURM_ARRAY_TASK_STEP" => tasks.first().map(|_| stride.unwrap_or(1)),
+    }
+}
+
+/// Whether a variable describes a job, and so must not be inherited by one that it submits.
+pub fn describes_job(name: &[u8]) -> bool {
+    let preference = [&b"SLURM_TIME_FORMAT"[..], b"SLURM_CONF", b"SLURM_ACCOUNT", b"SLURM_MPI_TYPE"].contains(&name);
+    !preference && name.starts_with(b"SLURM") || name == super::tree::MARKER.as_bytes()
+}
+
+impl Allocation {
+    pub fn new(view: &JobView, shares: Arc<Vec<Share>>, cluster: &str, data: &Path) -> Self {
+        let (job, spec, need) = (&view.job, &view.job.spec, &view.job.spec.need);
+        let nodes = hostlist::compress(&Vec::from_iter(shares.iter().map(|share| &share.node)));
+        let cards = |per| need.gpus.as_ref().filter(|gpus| gpus.per == per).map(|gpus| gpus.count);
+        let memory =
+            |wanted: fn(i64) -> Memory| view.memory.map(Memory::mib).filter(|mib| view.memory == Some(wanted(*mib)));
+        let first = shares.first().cloned().unwrap_or_default();
+        let variables = settings! {
+            "COREYEAR_DATA" => Some(data.display()),
+            "SLURM_CLUSTER_NAME" => Some(cluster),
+            "SLURM_JOB_ID" | "SLURM_JOBID" => Some(job.number),
+            "SLURM_JOB_NAME" => Some(&spec.name),
+            "SLURM_JOB_USER" => Some(&spec.user),
+            "SLURM_JOB_UID" => Some(spec.uid),
+            "SLURM_JOB_GID" => Some(spec.gid),
+            "SLURM_JOB_ACCOUNT" => Some(&spec.account),
+            "SLURM_JOB_QOS" => Some(&spec.qos),
+            "SLURM_JOB_PARTITION" => Some(job.partition()),
+            "SLURM_JOB_START_TIME" => view.start().map(|time| time.0),
+            "SLURM_JOB_END_TIME" => view.end().map(|time| time.0),
+            "SLURM_JOB_DEPENDENCY" => Some(&spec.dependency).filter(|text| !text.is_empty()),
+            "SLURM_JOB_NODELIST" | "SLURM_NODELIST" => Some(&nodes),
+            "SLURM_JOB_NUM_NODES" | "SLURM_NNODES" => Some(shares.len()),
+            "SLURM_JOB_CPUS_PER_NODE" => Some(per_node(shares.iter().map(|share| share.cpus))),
+            "SLURM_TASKS_PER_NODE" => Some(per_node(shares.iter().map(|share| share.tasks))),
+            "SLURM_NTASKS" | "SLURM_NPROCS" => need.tasks.or(need.tasks_per_node).map(|_| view.tasks),
+            "SLURM_NTASKS_PER_NODE" => need.tasks_per_node,
+            "SLURM_CPUS_PER_TASK" => need.cpus_per_task,
+            "SLURM_CPUS_PER_GPU" => need.cpus_per_gpu,
+            "SLURM_MEM_PER_NODE" => if view.memory.is_none() || memory(Memory::PerNode).is_some() { Some(first.memory_mib) } else { None },
+            "SLURM_MEM_PER_CPU" => memory(Memory::PerCpu),
+            "SLURM_MEM_PER_GPU" => memory(Memory::PerGpu),
+            "SLURM_GPUS" => cards(Per::Job),
+            "SLURM_GPUS_PER_NODE" => cards(Per::Node),
+            "SLURM_GPUS_PER_TASK" => cards(Per::Task),
+            "SLURM_JOB_GPUS" => Some(card_list(&first.cards)).filter(|list| !list.is_empty()),
+            "SLURM_ARRAY_JOB_ID" => job.task.map(|task| task.array),
+            "SLURM_ARRAY_TASK_ID" => job.task.map(|task| task.index),
+            "SLURM_RESTART_COUNT" => Some(job.restarts).filter(|count| *count > 0),
+        };
+        Self {
+            number: job.number,
+            names: Names::of(job),
+            shares,
+            cpus_per_task: view.cpus_per_task,
+            cards_per_task: cards(Per::Task),
+            variables,
+            commands: commands_in(data),
+        }
+    }
+
+    pub fn cpus(&self) -> i64 {
+        self.shares.iter().map(|share| share.cpus).sum()
+    }
+
+    pub fn memory(&self) -> Bytes {
+        Bytes::from_mib(self.shares.iter().map(|share| share.memory_mib).sum())
+    }
+
+    /// The cards that steps can have to themselves. With several nodes, a step sees all on its own.
+    pub fn divisible_cards(&self) -> &[u32] {
+        if let [only] = self.shares.as_slice() { &only.cards } else { &[] }
+    }
+
+    pub fn first_node(&self) -> &str {
+        self.shares.first().map_or("", |share| &share.node)
+    }
+
+    /// A job with no card sees none.
+    pub fn task_variables(share: &Share, cards: &[u32], task: usize, node_index: usize, local: usize) -> Settings {
+        settings! {
+            "SLURMD_NODENAME" => Some(&share.node),
+            "SLURM_CPUS_ON_NODE" => Some(share.cpus),
+            "SLURM_GPUS_ON_NODE" => Some(share.cards.len()).filter(|count| *count > 0),
+            "CUDA_VISIBLE_DEVICES" => Some(card_list(cards)),
+            "CUDA_DEVICE_ORDER" => cards.first().map(|_| "PCI_BUS_ID"),
+            "SLURM_PROCID" => Some(task),
+            "SLURM_NODEID" => Some(node_index),
+            "SLURM_LOCALID" => Some(local),
+        }
+    }
+
+    /// For the script, or the shell of `salloc`.
+    pub fn batch_variables(&self) -> Settings {
+        self.shares.first().map(|share| Self::task_variables(share, &share.cards, 0, 0, 0)).unwrap_or_default()
+    }
+
+    /// The user's variables, then the job's, then `own`: of two with one name, the later counts.
+    pub fn environment(&self, mut variables: Variables, own: Settings) -> Variables {
+        let path = variables
+            .iter()
+            .rfind(|(name, _)| name.bytes() == b"PATH")
+            .map_or("/usr/local/bin:/usr/bin:/bin".as_ref(), |(_, path)| path.os());
+        let rest = std::env::split_paths(path).filter(|directory| *directory != self.commands);
+        let path = std::env::join_paths([self.commands.clone()].into_iter().chain(rest)).ok();
+        variables.extend(path.map(|path| (Raw::from("PATH"), path.into())));
+        variables.extend(self.variables.iter().cloned().chain(own).map(|(name, value)| (name.into(), value.into())));
+        variables
+    }
+}
+
+/// The service keeps links to Slurm's commands here, so that a script's `srun` is ours whatever else is installed.
+pub fn commands_in(data: &Path) -> PathBuf {
+    data.join("bin")
+}

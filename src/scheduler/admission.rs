@@ -1,0 +1,471 @@
+//! Taking a job in, or refusing one that could never run.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::dependency::Dependency;
+use super::job::{ArrayTask, Holder, Memory, Per};
+use super::limits::{Measure, Rule, Rules, Scope};
+use super::members::{self, Members};
+use super::priority::{Factors, part_of};
+use super::shape::{self, Shape};
+use super::{Job, Need, Scheduler, Spec, UNLIMITED_RUN};
+use crate::model::{Bytes, JobNumber, Seconds, TaskSet, Timestamp, Tres, tres};
+use crate::site::accounts::{Association, AssociationKey};
+use crate::site::hardware::Partition;
+use crate::site::scheduling::{CpuOnlyJobs, PreemptBy};
+
+const NO_SUCH_NODES: &str = "Requested node configuration is not available";
+const BAD_TIME: &str = "Requested time limit is invalid (missing or exceeds some limit)";
+const AGAINST_POLICY: &str = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
+
+/// More of anything than a cluster has, and little enough that products of such counts cannot overflow.
+const MAX_COUNT: u32 = 1 << 20;
+const MAX_MEMORY_MIB: i64 = 1 << 32;
+const MAX_KNOWN_SHAPES: usize = 4_096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The line that Slurm prints first, where it has one.
+    pub detail: Option<String>,
+    /// Slurm's words.
+    pub problem: String,
+    /// The limit that the job breaks, and what would fit.
+    pub help: String,
+}
+
+impl Refusal {
+    pub fn new(problem: &str, help: impl Into<String>) -> Self {
+        Self { detail: None, problem: problem.to_owned(), help: help.into() }
+    }
+
+    pub(super) fn unknown_node() -> Self {
+        Self::new("Invalid node name specified", "`sinfo -N` lists the nodes")
+    }
+
+    fn after(self, detail: impl Into<String>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
+    }
+
+    fn against(rule: &Rule, asked: i64) -> Self {
+        let help = match rule.scope {
+            Scope::Submitted(_) => format!("{}, and this would make {asked}; submit fewer, or wait", rule.words()),
+            _ => {
+                let (asked, bound) = (rule.measure.words(asked), rule.measure.words(rule.bound));
+                format!("{}, and this job asks for {asked}; {bound} would fit", rule.words())
+            }
+        };
+        Self::new(AGAINST_POLICY, help).after(&rule.reason)
+    }
+}
+
+/// How a job would run in one partition.
+#[derive(Debug)]
+pub(super) struct Choice {
+    pub partition: usize,
+    pub shape: Arc<Shape>,
+    pub limit: Option<Seconds>,
+    /// How long it is planned for.
+    pub length: Seconds,
+    /// Comes before priority in the queue's order.
+    pub tier: i64,
+    pub association: AssociationKey,
+    pub rules: Arc<Rules>,
+    /// What it would add to each of the running limits.
+    pub amounts: Vec<i64>,
+    /// As Slurm's ReqTRES, which ignores whole nodes and whole cores.
+    pub requested: Arc<Tres>,
+    /// The factors that do not change while it waits, and their sum.
+    pub factors: Factors,
+    pub points: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Terms {
+    pub choices: Vec<Arc<Choice>>,
+    /// What it adds to each counter of submitted jobs.
+    pub submitted: Vec<(usize, i64)>,
+}
+
+fn has_features(constraint: &str, features: &[String]) -> bool {
+    constraint
+        .split('|')
+        .any(|all| all.split(['&', ',']).all(|name| name.is_empty() || features.iter().any(|has| has == name)))
+}
+
+fn check_counts(need: &Need) -> Result<(), Refusal> {
+    let nodes = need.nodes.map(|(fewest, _)| fewest);
+    let cards = need.gpus.as_ref().map(|gpus| gpus.count);
+    let counts = [nodes, need.tasks, need.tasks_per_node, need.cpus_per_task, need.cpus_per_gpu, cards];
+    let memory = need.memory.map_or(0, Memory::mib);
+    let product = counts.iter().flatten().map(|count| f64::from(*count)).product::<f64>();
+    if counts.iter().flatten().any(|count| !(1..=MAX_COUNT).contains(count)) || product > 1e15 {
+        return Err(Refusal::new(
+            NO_SUCH_NODES,
+            format!("counts of nodes, tasks, CPUs and GPUs go from 1 to {MAX_COUNT}"),
+        ));
+    }
+    if !(0..=MAX_MEMORY_MIB).contains(&memory) {
+        return Err(Refusal::new(NO_SUCH_NODES, format!("memory goes up to {}", Bytes::from_mib(MAX_MEMORY_MIB))));
+    }
+    Ok(())
+}
+
+impl Scheduler {
+    /// Queues a job, or an array's tasks, under numbers from `number` on, and says how many it used.
+    pub fn submit(&mut self, now: Timestamp, number: JobNumber, mut spec: Spec) -> Result<i64, Refusal> {
+        self.now = self.now.max(now);
+        let (terms, array, dependency) = self.admit(&mut spec)?;
+        let job = Job {
+            number,
+            submit: self.now,
+            begin: spec.begin,
+            hold: spec.hold.then_some(Holder::User),
+            dependency,
+            spec: Arc::new(spec),
+            ..Job::default()
+        };
+        let Some(TaskSet { tasks, throttle }) = array else {
+            self.insert(job, Some(terms));
+            self.review(number);
+            return Ok(1);
+        };
+        let count = tasks.len() as i64;
+        // As in Slurm, the last task keeps the array's own number.
+        let numbers = || (1..=count).map(|offset| JobNumber(number.0 + offset % count));
+        for (own, index) in numbers().zip(tasks) {
+            let task = Some(ArrayTask { array: number, index, throttle: throttle.filter(|most| *most > 0) });
+            self.insert(Job { number: own, task, ..job.clone() }, Some(terms.clone()));
+        }
+        numbers().for_each(|own| self.review(own));
+        Ok(count)
+    }
+
+    pub(super) fn admit(&mut self, spec: &mut Spec) -> Result<(Arc<Terms>, Option<TaskSet>, Dependency), Refusal> {
+        let settings = &self.policy.cluster.queue;
+        let bad_array = || {
+            let help =
+                format!("write indices from 0 to {}, like 1-20, 0-90:10 or 1-100%4", settings.max_array_size - 1);
+            Refusal::new("Invalid job array specification", help)
+        };
+        let in_range = |set: &TaskSet| set.tasks.last().is_some_and(|last| *last < settings.max_array_size);
+        let array =
+            (!spec.array.is_empty()).then(|| TaskSet::parse(&spec.array).filter(in_range).ok_or_else(bad_array));
+        let array = array.transpose()?;
+        let count = array.as_ref().map_or(1, |set| set.tasks.len());
+        if self.jobs.len() + count > settings.max_jobs {
+            let help = format!("the queue holds at most {} jobs; submit again when some have ended", settings.max_jobs);
+            return Err(Refusal::new("Resource temporarily unavailable", help));
+        }
+        let dependency = Dependency::read(&spec.dependency)?;
+        spec.requeue = Some(!spec.interactive && spec.requeue.unwrap_or(settings.requeue));
+        let terms = self.terms(spec)?;
+        self.check_submitted(&terms, count as i64)?;
+        Ok((terms, array, dependency))
+    }
+
+    pub(super) fn check_submitted(&self, terms: &Terms, count: i64) -> Result<(), Refusal> {
+        for choice in &terms.choices {
+            for rule in &choice.rules.submitted {
+                let more = rule.measure.of(&choice.shape.least, choice.limit) * count;
+                if more > 0 && self.limits.used[rule.counter] + more > rule.bound {
+                    return Err(Refusal::against(rule, self.limits.used[rule.counter] + more));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills in what the job left to the site, and works out how it would run in each partition that can take it.
+    pub(super) fn terms(&mut self, spec: &mut Spec) -> Result<Arc<Terms>, Refusal> {
+        check_counts(&spec.need)?;
+        let partitions = self.partitions(spec)?;
+        spec.account = self.members.account(&self.policy, spec)?;
+        let (mut choices, mut refusal) = (Vec::new(), None);
+        for partition in partitions {
+            match self.choice(spec, partition) {
+                Ok(choice) => choices.push(Arc::new(choice)),
+                Err(why) => refusal = refusal.or(Some(why)),
+            }
+        }
+        if let Some(refusal) = refusal.filter(|_| choices.is_empty()) {
+            return Err(refusal);
+        }
+        let counted = choices.iter().flat_map(|choice| {
+            choice.rules.submitted.iter().map(|rule| (rule.counter, rule.measure.of(&choice.shape.least, choice.limit)))
+        });
+        let mut submitted: Vec<_> = counted.collect();
+        submitted.sort_unstable();
+        submitted.dedup();
+        if let [only] = choices.as_slice() {
+            spec.time = Some(only.limit.unwrap_or_default());
+        }
+        Ok(Arc::new(Terms { choices, submitted }))
+    }
+
+    fn partitions(&self, spec: &mut Spec) -> Result<Vec<usize>, Refusal> {
+        let all = &self.policy.cluster.partitions;
+        if spec.partition.is_empty() {
+            let has_cards = |index: &usize| self.machine.pools[*index].capacity.get(tres::GPU).is_some();
+            let default = all.iter().position(|partition| partition.default).or((all.len() == 1).then_some(0));
+            // Scripts from sites that route GPU jobs by themselves name no partition.
+            let routed = (0..all.len())
+                .find(has_cards)
+                .filter(|_| spec.need.gpus.is_some() && !default.as_ref().is_some_and(has_cards));
+            spec.partition = routed.or(default).map(|index| all[index].name.clone()).unwrap_or_default();
+        }
+        let find = |name: &str| {
+            all.iter().position(|partition| partition.name == name).ok_or_else(|| {
+                let help =
+                    format!("name one of {}", Vec::from_iter(all.iter().map(|known| known.name.as_str())).join(", "));
+                match name {
+                    "" => Refusal::new("No partition specified or system default partition", help),
+                    _ => Refusal::new("Invalid partition name specified", help)
+                        .after(format!("invalid partition specified: {name}")),
+                }
+            })
+        };
+        let mut found: Vec<usize> = spec.partition.split(',').map(find).collect::<Result<_, _>>()?;
+        found.sort_unstable();
+        found.dedup();
+        Ok(found)
+    }
+
+    fn choice(&mut self, spec: &mut Spec, index: usize) -> Result<Choice, Refusal> {
+        let partition = &self.policy.cluster.partitions[index];
+        let chain = self.members.chain(&self.policy, spec, &partition.name);
+        let own = chain.first().filter(|association| association.key.is_user());
+        let allowed = |name: &String| *name == spec.account || chain.iter().any(|above| above.key.account == *name);
+        if own.is_none() && self.policy.accounts.complete
+            || !partition.allow_accounts.is_empty() && !partition.allow_accounts.iter().any(allowed)
+        {
+            return Err(Members::refuse_partition(spec, &partition.name));
+        }
+        let association = own.map_or_else(|| AssociationKey::new(&spec.account, &spec.user), |own| own.key.clone());
+        spec.qos = members::qos(&self.policy, &chain, &spec.qos)?;
+        let rules = self.limits.rules(&self.policy, spec, index, &chain);
+        let limit = self.time_limit(spec, partition, &rules)?;
+        let key = (index, spec.need.clone());
+        let shape = match self.shapes.get(&key) {
+            Some(known) => known.clone(),
+            None => {
+                let shape = Arc::new(self.shape(&spec.need, index)?);
+                if self.shapes.len() >= MAX_KNOWN_SHAPES {
+                    self.shapes.clear();
+                }
+                self.shapes.insert(key, shape.clone());
+                shape
+            }
+        };
+        self.check_alone(&shape, limit, &rules)?;
+        let requested = Arc::new(self.requested(&shape, partition));
+        let factors = self.fixed_factors(spec, index, &chain, &shape, &requested);
+        let longest = limit.unwrap_or(UNLIMITED_RUN);
+        Ok(Choice {
+            partition: index,
+            length: spec.estimate.map_or(longest, |estimate| estimate.min(longest)).max(Seconds(1)),
+            tier: self.tier(spec, partition, &shape),
+            amounts: rules.running.iter().map(|rule| rule.measure.of(&shape.least, limit)).collect(),
+            points: factors.points(&self.policy.cluster.priority),
+            shape,
+            limit,
+            association,
+            rules,
+            requested,
+            factors,
+        })
+    }
+
+    fn tier(&self, spec: &Spec, partition: &Partition, shape: &Shape) -> i64 {
+        let by_qos = self.policy.cluster.queue.preemption.by == PreemptBy::Qos;
+        let own = members::find_qos(&self.policy, &spec.qos).filter(|_| by_qos);
+        // A job goes ahead of those that it can preempt, or they would take their room back.
+        let preempts = own.map_or(0, |qos| members::list(&qos.options, "preempt").count() as i64);
+        let yields = partition.cpu_only_jobs != CpuOnlyJobs::Equal && !shape.has_gpus();
+        (preempts << 34) + 2 * i64::from(partition.priority_tier) - i64::from(yields)
+    }
+
+    fn time_limit(&self, spec: &Spec, partition: &Partition, rules: &Rules) -> Result<Option<Seconds>, Refusal> {
+        let settings = &self.policy.cluster.queue;
+        let most = partition.max_time.filter(|_| !rules.any_time);
+        let longest = most.into_iter().chain(rules.longest_time()).min();
+        let limit = match spec.time {
+            None if settings.require_time => {
+                return Err(Refusal::new(BAD_TIME, "every job here needs a time limit; add one like --time=0-03:00"));
+            }
+            None => partition.default_time.into_iter().chain(longest).min(),
+            Some(time) => Some(self.round_up(time)).filter(|time| time.0 > 0),
+        };
+        match most {
+            Some(most) if limit.is_none_or(|limit| limit > most) => {
+                let fitting = longest.unwrap_or(most);
+                Err(Refusal::new(
+                    BAD_TIME,
+                    format!("partition {} allows at most {most}; --time={fitting} would fit", partition.name),
+                ))
+            }
+            _ => Ok(limit),
+        }
+    }
+
+    pub(super) fn round_up(&self, time: Seconds) -> Seconds {
+        let step = self.policy.cluster.queue.time_step.0.max(1);
+        Seconds((time.0.clamp(0, i64::from(u32::MAX) - 1) + step - 1) / step * step)
+    }
+
+    /// Refuses a job that would break a limit with no other job running.
+    fn check_alone(&self, shape: &Shape, limit: Option<Seconds>, rules: &Rules) -> Result<(), Refusal> {
+        for rule in rules.per_job.iter().chain(&rules.running) {
+            let whole = rule.measure.of(&shape.least, limit);
+            let nodes = shape.least.get(tres::NODE).unwrap_or(1);
+            let amount = if rule.scope == Scope::Node { (whole + nodes - 1) / nodes } else { whole };
+            // A count of zero running jobs is how staff pause a user, whose jobs then wait.
+            let pauses = rule.measure == Measure::Jobs;
+            if if rule.scope == Scope::JobAtLeast { amount < rule.bound } else { amount > rule.bound && !pauses } {
+                return Err(Refusal::against(rule, amount));
+            }
+        }
+        match self.policy.cluster.queue.core_cap {
+            Some(cap) if shape.least_cores > cap.quiet.into() => {
+                let (most, asked) = (cap.quiet, shape.least_cores);
+                let help = format!("a user may hold {most} cores, and this job asks for {asked}; {most} would fit");
+                Err(Refusal::new(AGAINST_POLICY, help).after("QOSMaxCpuPerUserLimit"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn shape(&self, need: &Need, index: usize) -> Result<Shape, Refusal> {
+        let (cluster, machine) = (&self.policy.cluster, &self.machine);
+        let partition = &cluster.partitions[index];
+        let mut features: Vec<&str> =
+            cluster.nodes.iter().flat_map(|group| &group.features).map(String::as_str).collect();
+        let constraint = need.constraint.trim_start_matches(['[', '(']).trim_end_matches([']', ')']);
+        if constraint.split(['|', '&', ',']).any(|name| !name.is_empty() && !features.contains(&name)) {
+            features.sort_unstable();
+            features.dedup();
+            let known = if features.is_empty() { "none".to_owned() } else { features.join(", ") };
+            return Err(Refusal::new("Invalid feature specification", format!("the nodes' features are: {known}")));
+        }
+        let named = |list| machine.named(list).ok_or_else(Refusal::unknown_node);
+        let (mut required, excluded) = (named(&need.required)?, named(&need.excluded)?);
+        required.sort_unstable();
+        required.dedup();
+        let suits: Vec<bool> = cluster.nodes.iter().map(|group| has_features(constraint, &group.features)).collect();
+        let usable = |node: &usize| suits[machine.nodes[*node].group] && !excluded.contains(node);
+        let mut nodes: Vec<usize> = machine.pools[index].nodes.iter().copied().filter(usable).collect();
+        if nodes.is_empty() || required.iter().any(|node| !nodes.contains(node)) {
+            let help = format!("partition {} has {}, which leaves none as asked for", partition.name, partition.nodes);
+            return Err(Refusal::new(NO_SUCH_NODES, help));
+        }
+        // Given more names than nodes, a job takes any of them.
+        if need.nodes.is_some_and(|(_, most)| (most as usize) < required.len()) {
+            nodes = std::mem::take(&mut required);
+        }
+        let default = partition.default_memory_per_cpu.map(|each| Memory::PerCpu(each.mib().min(MAX_MEMORY_MIB)));
+        let memory = if partition.ignore_memory { Some(Memory::PerNode(0)) } else { need.memory.or(default) };
+        let need = Need { memory, exclusive: need.exclusive || partition.whole_node, ..need.clone() };
+        let mut shape = Shape::new(machine, &need, nodes, required);
+        let placement = shape
+            .place(machine, |node| machine.nodes[node].size)
+            .ok_or_else(|| self.misfit(&need, &shape, partition))?;
+        shape.least = self.billed(machine.tres(shape::rooms(&placement)), partition);
+        shape.least_cores = shape::cores(machine, &placement);
+        Ok(shape)
+    }
+
+    /// Says which part of a request no set of nodes can meet.
+    fn misfit(&self, need: &Need, shape: &Shape, partition: &Partition) -> Refusal {
+        let nodes = || shape.nodes.iter().map(|&node| &self.machine.nodes[node]);
+        let fits = |shape: Shape| shape.place(&self.machine, |node| self.machine.nodes[node].size).is_some();
+        let (name, count) = (&partition.name, shape.nodes.len());
+        if shape.min_nodes > count as i64 && need.nodes.is_some() {
+            let help = format!("partition {name} has {count} such nodes; --nodes={count} would fit");
+            return Refusal::new("Node count specification invalid", help);
+        }
+        if !fits(shape.cpus_alone()) {
+            let (most, all) = (
+                nodes().map(|node| node.size.cpus).max().unwrap_or(0),
+                nodes().map(|node| node.size.cpus).sum::<i64>(),
+            );
+            let asked = shape.tasks * shape.cpus_per_task;
+            let problem = if asked > all { "More processors requested than permitted" } else { NO_SUCH_NODES };
+            let help = format!(
+                "this job asks for {asked} CPUs; in partition {name}, {most} on a node and {all} in all would fit"
+            );
+            return Refusal::new(problem, help);
+        }
+        if !fits(Shape { memory: Some(Memory::PerCpu(0)), ..shape.clone() }) {
+            let mut kinds: Vec<String> = nodes()
+                .flat_map(|node| node.models.iter().zip(node.size.cards))
+                .map(|(model, cards)| format!("--gres=gpu:{model}:{cards}").replace("gpu:gpu:", "gpu:"))
+                .collect();
+            kinds.sort_unstable();
+            kinds.dedup();
+            let per_task = need.gpus.as_ref().is_some_and(|gpus| gpus.per == Per::Task);
+            let help = match kinds.as_slice() {
+                [] => format!("partition {name} has no GPUs; `sinfo -o '%P %G'` shows which have"),
+                _ => format!(
+                    "on a node of partition {name}, {}{} would fit",
+                    kinds.join(" or "),
+                    if per_task { " in all" } else { "" }
+                ),
+            };
+            return Refusal::new(NO_SUCH_NODES, help);
+        }
+        let most = nodes().map(|node| node.size.memory_mib).max().unwrap_or(0);
+        let help = format!(
+            "the largest node of partition {name} has {0} of memory; --mem={0} on one node would fit",
+            Bytes::from_mib(most)
+        );
+        Refusal::new(NO_SUCH_NODES, help).after("Memory specification can not be satisfied")
+    }
+
+    pub(super) fn billed(&self, mut amounts: Tres, partition: &Partition) -> Tres {
+        let rate = partition.billing_weights.billing(self.policy.cluster.fairshare.billing, amounts.iter());
+        amounts.set(tres::BILLING, rate as i64);
+        amounts
+    }
+
+    fn requested(&self, shape: &Shape, partition: &Partition) -> Tres {
+        let mut amounts = shape.least.clone();
+        let cpus = shape.tasks * shape.cpus_per_task;
+        amounts
+            .0
+            .retain(|name, _| name != tres::BILLING && (shape.model.is_some() || !name.starts_with(tres::TYPED_GPU)));
+        amounts.set(tres::CPU, cpus);
+        if let Some(Memory::PerCpu(mib)) = shape.memory {
+            amounts.set(tres::MEM, mib.saturating_mul(cpus));
+        }
+        self.billed(amounts, partition)
+    }
+
+    fn fixed_factors(
+        &self,
+        spec: &Spec,
+        index: usize,
+        chain: &[&Association],
+        shape: &Shape,
+        requested: &Tres,
+    ) -> Factors {
+        let (cluster, capacity) = (&self.policy.cluster, &self.machine.pools[index].capacity);
+        let of = |amounts: &Tres, name: &str| amounts.get(name).unwrap_or(0) as f64;
+        let size = part_of(of(&shape.least, tres::NODE), self.machine.nodes.len() as f64)
+            .midpoint(part_of(of(&shape.least, tres::CPU), self.machine.cpus as f64));
+        let top_partition = cluster.partitions.iter().map(|partition| partition.priority_factor).max().unwrap_or(0);
+        let association = chain.iter().find_map(|above| members::priority_in(&above.options));
+        let qos = members::find_qos(&self.policy, &spec.qos).and_then(|qos| members::priority_in(&qos.options));
+        let weighed = cluster.priority.tres.iter().filter(|(name, _)| of(requested, name) > 0.0);
+        Factors {
+            association: part_of(association.unwrap_or(0.0), self.members.top_association_priority),
+            job_size: if cluster.priority.favor_small { 1.0 - size } else { size },
+            partition: part_of(cluster.partitions[index].priority_factor.into(), top_partition.into()),
+            qos: part_of(qos.unwrap_or(0.0), self.members.top_qos_priority),
+            tres: weighed
+                .map(|(name, _)| (name.to_owned(), part_of(of(requested, name), of(capacity, name))))
+                .collect(),
+            ..Factors::default()
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The pure core: time and events in, effects out. It reads no clock and does no I/O, so the service, replay and the
+//! simulation tests all share it.
+
+/// A struct whose fields are left out of its JSON while they have their default values.
+macro_rules! sparse {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$doc])* #[serde(skip_serializing_if = "crate::scheduler::is_default")] pub $field: $type,)*
+        }
+    };
+}
+
+mod admission;
+mod control;
+pub mod dependency;
+mod eviction;
+pub mod job;
+mod lifecycle;
+mod limits;
+pub mod machine;
+mod members;
+mod plan;
+pub mod priority;
+mod shape;
+pub mod status;
+mod timeline;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub use admission::Refusal;
+pub use control::{Change, Control, Denial};
+pub use job::{Job, Need, Outcome, Spec};
+pub use limits::unenforced_limits;
+
+use self::admission::{Choice, Terms};
+use self::machine::{Closures, Machine};
+use self::plan::Booking;
+use crate::model::{JobNumber, Seconds, Timestamp};
+use crate::site::Cluster;
+use crate::site::accounts::{Accounts, AssociationKey, Qos};
+
+/// How long a job with no time limit is expected to run.
+const UNLIMITED_RUN: Seconds = Seconds::YEAR;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Everything that the site decides.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub cluster: Cluster,
+    pub accounts: Accounts,
+    pub qos: Vec<Qos>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Ended(JobNumber, Outcome),
+    /// Fair-share factors, from 0 to 1. An association that is not listed counts as 1, having no usage.
+    Fairshare(Vec<(AssociationKey, f64)>),
+}
+
+/// What the runner must do, or record. The job named is as [`Scheduler::job`] gives it.
+#[derive(Debug)]
+pub enum Effect {
+    Start(JobNumber),
+    /// End it as its run's `stopping` says.
+    Stop(JobNumber),
+    /// Tell it of its run's `notice`.
+    Warn(JobNumber),
+    /// A run, or a wait, is over. This is the job as it ended; it may be back in the queue already.
+    Finished(Box<Job>),
+    Changed(JobNumber),
+    Forgotten(JobNumber),
+}
+
+/// A place in the queue: the smallest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    tier: std::cmp::Reverse<i64>,
+    priority: std::cmp::Reverse<u32>,
+    submit: Timestamp,
+    /// The array's number and the task's index, or the job's number.
+    id: (JobNumber, i64),
+    choice: u16,
+}
+
+/// A job that only limits and resources hold back. It repeats what the plan reads of every job.
+struct Waiting {
+    number: JobNumber,
+    partition: usize,
+    cpus: i64,
+    throttle: Option<i64>,
+    choice: Arc<Choice>,
+}
+
+struct Entry {
+    job: Job,
+    /// `None` if the settings have changed so that it cannot run.
+    terms: Option<Arc<Terms>>,
+    /// One for each partition that it is waiting in.
+    ranks: Vec<Rank>,
+    /// What its run has added to each limit's counter.
+    counted: Vec<(usize, i64)>,
+    expected_end: Timestamp,
+}
+
+#[derive(Default)]
+struct Array {
+    /// By index.
+    tasks: BTreeMap<i64, JobNumber>,
+    running: i64,
+    unfinished: i64,
+}
+
+#[derive(Default)]
+struct Owner {
+    jobs: BTreeSet<JobNumber>,
+    cores: i64,
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    machine: Machine,
+    members: members::Members,
+    limits: limits::Counters,
+    shapes: shape::Shapes,
+    timeline: timeline::Timeline,
+    closures: Closures,
+    fairshare: HashMap<AssociationKey, f64>,
+    now: Timestamp,
+    jobs: BTreeMap<JobNumber, Box<Entry>>,
+    arrays: HashMap<JobNumber, Array>,
+    owners: HashMap<String, Owner>,
+    /// The jobs that wait on each job or array.
+    dependents: HashMap<JobNumber, BTreeSet<JobNumber>>,
+    singletons: BTreeSet<JobNumber>,
+    queue: BTreeMap<Rank, Waiting>,
+    /// By expected end.
+    running: BTreeSet<(Timestamp, JobNumber)>,
+    warned: BTreeSet<JobNumber>,
+    /// When to look at a job again: its begin time, its deadline, or the time to forget it.
+    alarms: BTreeSet<(Timestamp, JobNumber)>,
+    /// The last plan, in queue order.
+    bookings: Vec<Booking>,
+    /// Users who were under the busy core cap and waiting for cores in the last plan.
+    short_of_cores: BTreeSet<String>,
+    /// `None` when the fair-share factors have changed since.
+    ranked_at: Option<Timestamp>,
+    unplanned: bool,
+    effects: Vec<Effect>,
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy, now: Timestamp) -> Self {
+        let machine = Machine::new(&policy.cluster);
+        Self {
+            timeline: timeline::Timeline::new(&machine),
+            members: members::Members::new(&policy),
+            machine,
+            policy,
+            now,
+            limits: Default::default(),
+            shapes: Default::default(),
+            closures: Default::default(),
+            fairshare: Default::default(),
+            jobs: Default::default(),
+            arrays: Default::default(),
+            owners: Default::default(),
+            dependents: Default::default(),
+            singletons: Default::default(),
+            queue: Default::default(),
+            running: Default::default(),
+            warned: Default::default(),
+            alarms: Default::default(),
+            bookings: Vec::new(),
+            short_of_cores: Default::default(),
+            ranked_at: None,
+            unplanned: true,
+            effects: Vec::new(),
+        }
+    }
+
+    /// Applies a batch of events and plans once. The effects include those of any submissions and controls before it.
+    pub fn step(&mut self, now: Timestamp, events: impl IntoIterator<Item = Event>) -> Vec<Effect> {
+        self.observe(now, events);
+        while std::mem::take(&mut self.unplanned) {
+            self.rerank();
+            self.plan();
+        }
+        self.take_effects()
+    }
+
+    /// Applies events and leaves the planning to a later [`Scheduler::step`].
+    pub fn observe(&mut self, now: Timestamp, events: impl IntoIterator<Item = Event>) {
+        // The wall clock can step back.
+        self.now = self.now.max(now);
+        for event in events {
+            match event {
+                Event::Ended(number, outcome) => self.on_ended(number, outcome),
+                Event::Fairshare(factors) => {
+                    let factors: HashMap<_, _> = factors.into_iter().collect();
+                    if factors != self.fairshare {
+                        (self.fairshare, self.ranked_at, self.unplanned) = (factors, None, true);
+                    }
+                }
+            }
+        }
+        self.on_time_passed();
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Whether anything has happened that could change the plan.
+    pub fn is_unplanned(&self) -> bool {
+        self.unplanned
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn job(&self, number: JobNumber) -> Option<&Job> {
+        self.jobs.get(&number).map(|entry| &entry.job)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().map(|entry| &entry.job)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Job> {
+        self.running.iter().filter_map(|(_, number)| self.job(*number))
+    }
+}

@@ -1,0 +1,98 @@
+//! Slurm's multifactor priority.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use super::admission::Choice;
+use super::{Job, Rank, Scheduler};
+use crate::model::Seconds;
+use crate::site::settings::Priority as Weights;
+
+/// How stale the ages in the queue's order may get.
+const RERANK_EVERY: Seconds = Seconds::MINUTE;
+
+/// Each from 0 to 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Factors {
+    pub age: f64,
+    pub association: f64,
+    pub fairshare: f64,
+    pub job_size: f64,
+    pub partition: f64,
+    pub qos: f64,
+    /// Only the resources that have a weight.
+    pub tres: Vec<(String, f64)>,
+}
+
+impl Factors {
+    /// Each factor's name, and its part of the priority.
+    pub fn weighed(&self, weights: &Weights) -> [(&'static str, f64); 7] {
+        [
+            ("time waited", self.age * f64::from(weights.age)),
+            ("account's priority", self.association * f64::from(weights.association)),
+            ("fair-share", self.fairshare * f64::from(weights.fairshare)),
+            ("job size", self.job_size * f64::from(weights.job_size)),
+            ("partition", self.partition * f64::from(weights.partition)),
+            ("QOS", self.qos * f64::from(weights.qos)),
+            ("resources asked for", self.tres.iter().map(|(name, factor)| weights.tres.of(name) * factor).sum()),
+        ]
+    }
+
+    pub fn points(&self, weights: &Weights) -> f64 {
+        self.weighed(weights).iter().map(|(_, points)| points).sum()
+    }
+}
+
+pub(super) fn part_of(value: f64, whole: f64) -> f64 {
+    if whole > 0.0 { (value / whole).clamp(0.0, 1.0) } else { 0.0 }
+}
+
+impl Scheduler {
+    /// The two factors that change while a job waits.
+    fn moving_factors(&self, job: &Job, choice: &Choice) -> Factors {
+        let waited = job.eligible.map_or(0, |since| (self.now - since).0);
+        Factors {
+            age: part_of(waited as f64, self.policy.cluster.priority.max_age.0 as f64),
+            fairshare: self.fairshare.get(&choice.association).copied().unwrap_or(1.0),
+            ..Factors::default()
+        }
+    }
+
+    pub(super) fn factors(&self, job: &Job, choice: &Choice) -> Factors {
+        let Factors { age, fairshare, .. } = self.moving_factors(job, choice);
+        Factors { age, fairshare, ..choice.factors.clone() }
+    }
+
+    pub(super) fn rank(&self, job: &Job, choice: &Choice) -> Rank {
+        let moving = self.moving_factors(job, choice).points(&self.policy.cluster.priority);
+        let points = choice.points + moving - f64::from(job.spec.nice) - f64::from(job.spec.penalty);
+        Rank {
+            tier: Reverse(choice.tier),
+            priority: Reverse((points as u32).max(1)),
+            submit: job.submit,
+            id: (job.submission(), job.task.map_or(0, |task| task.index)),
+            choice: choice.partition as u16,
+        }
+    }
+
+    pub(super) fn ranks_are_stale(&self) -> bool {
+        self.ranked_at.is_none_or(|then| self.policy.cluster.priority.age > 0 && self.now - then >= RERANK_EVERY)
+    }
+
+    pub(super) fn rerank(&mut self) {
+        if !self.ranks_are_stale() {
+            return;
+        }
+        self.ranked_at = Some(self.now);
+        let mut ranked = Vec::with_capacity(self.queue.len());
+        for (old, waiting) in std::mem::take(&mut self.queue) {
+            let Some(new) = self.job(waiting.number).map(|job| self.rank(job, &waiting.choice)) else { continue };
+            if let Some(entry) = self.jobs.get_mut(&waiting.number) {
+                entry.ranks.iter_mut().filter(|rank| **rank == old).for_each(|rank| *rank = new);
+            }
+            ranked.push((new, waiting));
+        }
+        self.queue = ranked.into_iter().collect();
+    }
+}

@@ -1,0 +1,163 @@
+//! What each node has free, from now on.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::machine::{Machine, Room};
+use super::shape::{Placement, Shape};
+use crate::model::{Period, Seconds, Timestamp};
+
+/// Where the hold of a running job begins.
+const LONG_AGO: Timestamp = Timestamp(i64::MIN);
+
+pub(super) fn until(end: Timestamp) -> Period {
+    Period { start: LONG_AGO, end }
+}
+
+pub(super) fn window(start: Timestamp, length: Seconds) -> Period {
+    Period { start, end: start + length }
+}
+
+struct Profile {
+    /// From each time until the next, this much is free.
+    steps: Vec<(Timestamp, Room)>,
+    /// Where bookings begin. Only there does the free room shrink.
+    dips: Vec<Timestamp>,
+}
+
+impl Profile {
+    #[inline]
+    fn step_at(&self, time: Timestamp) -> usize {
+        match self.steps.get(1) {
+            Some((second, _)) if *second <= time => self.steps.partition_point(|(from, _)| *from <= time) - 1,
+            _ => 0,
+        }
+    }
+
+    fn split(&mut self, time: Timestamp) -> usize {
+        let index = self.step_at(time);
+        if self.steps[index].0 == time {
+            return index;
+        }
+        self.steps.insert(index + 1, (time, self.steps[index].1));
+        index + 1
+    }
+
+    fn add(&mut self, period: Period, amount: Room) {
+        if period.start >= period.end {
+            return;
+        }
+        let (first, after) = (self.split(period.start), self.split(period.end));
+        self.steps[first..after].iter_mut().for_each(|(_, free)| *free = *free + amount);
+        for edge in [after, first] {
+            if edge > 0 && self.steps[edge].1 == self.steps[edge - 1].1 {
+                self.steps.remove(edge);
+            }
+        }
+    }
+
+    #[inline]
+    fn free_through(&self, period: Period) -> Room {
+        let mut least = self.steps[self.step_at(period.start)].1;
+        for dip in self.dips.iter().filter(|dip| period.contains(**dip)) {
+            if least.cpus <= 0 {
+                break;
+            }
+            least = least.zip(self.steps[self.step_at(*dip)].1, i64::min);
+        }
+        least
+    }
+}
+
+pub(super) struct Timeline {
+    profiles: Vec<Profile>,
+    /// The bookings to take back once a plan is made, since the next one starts afresh.
+    pencilled: Vec<(usize, Period, Room)>,
+    pub idle_cpus: i64,
+}
+
+impl Timeline {
+    pub fn new(machine: &Machine) -> Self {
+        let profiles =
+            machine.nodes.iter().map(|node| Profile { steps: vec![(LONG_AGO, node.size)], dips: Vec::new() });
+        Self { profiles: profiles.collect(), pencilled: Vec::new(), idle_cpus: machine.cpus }
+    }
+
+    /// Takes room for a running job; a negative amount gives it back.
+    pub fn hold(&mut self, node: usize, end: Timestamp, room: Room) {
+        self.idle_cpus -= room.cpus;
+        self.profiles[node].add(until(end), -room);
+    }
+
+    /// Takes room until [`Timeline::erase_to`]; a negative amount supposes that a running job is gone by then.
+    pub fn pencil(&mut self, node: usize, period: Period, room: Room) {
+        self.profiles[node].add(period, -room);
+        if room.cpus > 0 {
+            self.profiles[node].dips.push(period.start);
+        }
+        self.pencilled.push((node, period, room));
+    }
+
+    pub fn mark(&self) -> usize {
+        self.pencilled.len()
+    }
+
+    pub fn erase_to(&mut self, mark: usize) {
+        for (node, period, room) in self.pencilled.drain(mark..).rev() {
+            self.profiles[node].add(period, room);
+            if room.cpus > 0 {
+                self.profiles[node].dips.pop();
+            }
+        }
+    }
+
+    /// What running jobs leave, whatever is booked.
+    pub fn idle(&self, node: usize) -> Room {
+        self.profiles[node].steps[0].1
+    }
+
+    pub fn place(&self, machine: &Machine, shape: &Shape, period: Period) -> Option<Placement> {
+        shape.place(machine, |node| self.free(machine, node, period))
+    }
+
+    #[inline]
+    fn free(&self, machine: &Machine, node: usize, period: Period) -> Room {
+        if machine.nodes[node].drained { Room::default() } else { self.profiles[node].free_through(period) }
+    }
+
+    /// The first time from `from` on at which the shape fits for the whole length.
+    pub fn earliest(
+        &self,
+        machine: &Machine,
+        shape: &Shape,
+        from: Timestamp,
+        length: Seconds,
+    ) -> Option<(Timestamp, Placement)> {
+        let tasks_on =
+            |node, start| shape.tasks_on(&machine.nodes[node], self.free(machine, node, window(start, length)));
+        // A node can take no more tasks than it could at its last step, so these are upper bounds.
+        let mut bounds = vec![0; shape.nodes.len()];
+        let (mut tasks, mut usable) = (0, 0);
+        let steps = shape.nodes.iter().enumerate();
+        let mut next: BinaryHeap<_> =
+            steps.map(|(at, &node)| Reverse((from, at, self.profiles[node].step_at(from)))).collect();
+        while let Some(Reverse((start, at, step))) = next.pop() {
+            let node = shape.nodes[at];
+            let before = std::mem::replace(&mut bounds[at], tasks_on(node, start));
+            tasks += bounds[at] - before;
+            usable += i64::from(bounds[at] > 0) - i64::from(before > 0);
+            next.extend(self.profiles[node].steps.get(step + 1).map(|(time, _)| Reverse((*time, at, step + 1))));
+            let last_of_its_time = next.peek().is_none_or(|Reverse((time, ..))| *time > start);
+            if last_of_its_time && tasks >= shape.tasks && usable >= shape.min_nodes {
+                if let Some(placement) = self.place(machine, shape, window(start, length)) {
+                    return Some((start, placement));
+                }
+                for (bound, &node) in bounds.iter_mut().zip(&shape.nodes).filter(|(bound, _)| **bound > 0) {
+                    *bound = tasks_on(node, start);
+                }
+                (tasks, usable) = (bounds.iter().sum(), bounds.iter().filter(|bound| **bound > 0).count() as i64);
+            }
+        }
+        None
+    }
+}
