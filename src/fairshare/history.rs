@@ -14,6 +14,9 @@ use crate::site::settings::Algorithm;
 use crate::site::{Cluster, hardware};
 use crate::store::{Fold, Part, Snapshot, events};
 
+/// After a resize, Slurm charges the new size from its last tick, which is on average half its default period before.
+const RECHARGED_AT_RESIZE: Seconds = Seconds(150);
+
 #[derive(Serialize, Deserialize)]
 struct Accrued {
     billing: Usage,
@@ -48,7 +51,7 @@ impl Fold for Accrual<'_> {
     type Sum = Accrued;
 
     fn fields(&self) -> FieldSet {
-        FieldSet::of(&[Field::Account, Field::User, Field::Partition, Field::Qos])
+        FieldSet::of(&[Field::Account, Field::User, Field::Partition, Field::Qos, Field::Start])
             .with(Run::PRESUMED_FIELDS)
             .with(HELD_FIELDS)
     }
@@ -88,7 +91,8 @@ impl Fold for Accrual<'_> {
                 .map_or(0.0, |(_, count)| count as f64 * self.rates.usage_factor(text(Field::Qos)))
         };
         // As in Slurm, a suspended job goes on being charged.
-        let charged = run.held.within(self.period);
+        let start = job.time(Field::Start).map_or(run.held.start, |first| first.max(run.held.start - RECHARGED_AT_RESIZE));
+let charged = Period { start, ..run.held }.within(self.period);
         if charged.length() > Seconds(0) {
             sum.billing.accrue(names, rate, charged);
             sum.by_tres

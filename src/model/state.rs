@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 /// How far a run had got when it was observed. A later phase outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    Unknown,
     Pending,
     Running,
+    /// The row has neither a state nor times. Most such rows are of finished jobs.
+    Unknown,
     Finished,
 }
 

@@ -45,10 +45,10 @@ fn noted(row: &Record, name: &str) -> Option<Rank> {
 
 /// A value seen before it was final, such as the Elapsed of a running job, says nothing about a later phase.
 fn is_stale(field: Field, value: Rank, row: Rank) -> bool {
-    let outdated = |phase| value.is(phase) && !row.is(phase);
+    let has_started_since = value.is(Phase::Pending) && !row.is(Phase::Pending);
     match field.settles() {
-        Settles::AtStart => outdated(Phase::Pending),
-        Settles::AtEnd => outdated(Phase::Pending) || outdated(Phase::Running),
+        Settles::AtStart => has_started_since,
+        Settles::AtEnd => has_started_since || value.is(Phase::Running) && row.is(Phase::Finished),
         _ => false,
     }
 }

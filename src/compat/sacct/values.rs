@@ -227,7 +227,10 @@ impl<'a> Values<'a> {
             (Form::Limit | Form::LimitMinutes, Some(PARTITION_LIMIT)) => out.push_str("Partition_Limit"),
             (Form::LimitMinutes, Some(seconds)) => push_number(out, seconds.saturating_add(59) / 60),
             (Form::Duration | Form::PlannedCpu, Some(..0)) => out.push_str("INVALID"),
-            (Form::Duration | Form::PlannedCpu | Form::Limit, Some(seconds)) => Seconds(seconds).push_to(out),
+            (Form::Duration | Form::PlannedCpu | Form::Limit, Some(seconds)) => {
+Seconds(seconds).push_to(out);
+if !matches!(column.field, Field::TimeLimit | Field::AveCpu | Field::MinCpu) { return (out, Overflow::Spill); }
+}
             (Form::CpuTime, Some(micros)) => push_cpu_time(out, micros),
             (Form::Size, Some(amount)) => push_scaled(out, amount as f64, Unit::Plain, style.conversion),
             (Form::Transferred, Some(bytes)) => {
