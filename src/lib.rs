@@ -7,6 +7,7 @@ pub mod billing;
 pub mod cli;
 pub mod compat;
 pub mod db;
+pub mod demo;
 pub mod efficiency;
 pub mod fairshare;
 pub mod ingest;

@@ -1,9 +1,8 @@
--- A row per step. It joins its run in `jobs` on cluster, job_id and job_start_time = start_time.
+-- A row per step. Its run is the row of `jobs` with the same cluster and job_id that holds its start.
 SELECT
     cluster,
     concat(job_number, '_' || array_task, '+' || het_offset) AS job_id,
     step,
-    start_time AS job_start_time,
     job_name AS step_name, account, state, exit_code,
     slurm_start_time AS start_time, end_time, slurm_elapsed_seconds AS elapsed_seconds,
     slurm_alloc_cpus AS alloc_cpus, node_count AS alloc_nodes, tasks, node_list,

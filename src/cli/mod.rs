@@ -32,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Build a sample site in a scratch directory, and walk through it
+    Demo(crate::demo::Demo),
     /// Create the data directory
     Init(setup::Init),
     /// Load job records: sacct text or JSON, jobcomp, cluster events, SWF or PBS logs
@@ -105,6 +107,7 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
     let client = entry::client(data);
     let show = |request| render::replies(&client, request, output).map(|()| 0);
     match command {
+        Command::Demo(demo) => demo.run().map(|()| 0),
         Command::Init(init) => init.run(client.directory()).map(|()| 0),
         Command::Links { directory } => setup::links(&directory).map(|()| 0),
         Command::Ingest(ingest) => ingest.run(&client, output),

@@ -91,8 +91,9 @@ impl Fold for Accrual<'_> {
                 .map_or(0.0, |(_, count)| count as f64 * self.rates.usage_factor(text(Field::Qos)))
         };
         // As in Slurm, a suspended job goes on being charged.
-        let start = job.time(Field::Start).map_or(run.held.start, |first| first.max(run.held.start - RECHARGED_AT_RESIZE));
-let charged = Period { start, ..run.held }.within(self.period);
+        let start =
+            job.time(Field::Start).map_or(run.held.start, |first| first.max(run.held.start - RECHARGED_AT_RESIZE));
+        let charged = Period { start, ..run.held }.within(self.period);
         if charged.length() > Seconds(0) {
             sum.billing.accrue(names, rate, charged);
             sum.by_tres

@@ -14,6 +14,7 @@ const FIELDS: usize = 18;
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     pub number: i64,
+    /// From the start of the trace; -1 for a job of which no time is known.
     pub submit: i64,
     pub wait: Option<i64>,
     pub run: Option<i64>,
@@ -66,7 +67,7 @@ impl Job {
         let known = |field: usize| (values[field - 1] >= 0.0).then_some(values[field - 1] as i64);
         Ok(Self {
             number: known(1).ok_or("the job has no number; correct field 1")?,
-            submit: known(2).ok_or("the job has no submit time; correct field 2")?,
+            submit: known(2).unwrap_or(-1),
             wait: known(3),
             run: known(4),
             processors: known(5),
@@ -94,13 +95,13 @@ impl Job {
             _ => State::Completed,
         };
         row.set_text(Field::State, state.name());
-        let submit = origin + self.submit;
-        let start = submit + self.wait.unwrap_or(0);
+        let submit = (self.submit >= 0).then_some(origin + self.submit);
+        let start = submit.map(|submit| submit + self.wait.unwrap_or(0));
         let (processors, kib) = (self.processors.unwrap_or(0), |kib: i64| kib.saturating_mul(1024));
         let numbers = [
-            (Field::Submit, Some(submit)),
-            (Field::Start, self.run.map(|_| start)),
-            (Field::End, Some(start + self.run.unwrap_or(0))),
+            (Field::Submit, submit),
+            (Field::Start, self.run.and(start)),
+            (Field::End, start.map(|start| start + self.run.unwrap_or(0))),
             (Field::Elapsed, Some(self.run.unwrap_or(0))),
             (Field::AllocCpus, Some(processors)),
             (Field::ReqCpus, self.requested_processors),

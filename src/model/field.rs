@@ -172,6 +172,7 @@ fields! {
     SegmentSize "segment_size" Count Always "SegmentSize",
     Other "other_fields" Text Always "Columns that this version does not know, as a JSON object",
     // Where the values came from.
+    Sibling "sibling" Count Always "Tells apart the tasks of an array in an export that has lost their indices",
     IdKnown "id_known" Count Always "1 unless only JobIDRaw was given, which hides array membership",
     Source "source" Count Internal "The kind of source; see `record::Source`",
     Ranks "ranks" Text Internal "Rank of the row, and of each field that came from a lesser observation",

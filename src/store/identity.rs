@@ -17,6 +17,7 @@ pub struct Marks {
     state: Option<State>,
     phase: Phase,
     from_log: bool,
+    sibling: Option<i64>,
 }
 
 /// How surely two rows are one run.
@@ -42,6 +43,7 @@ impl Marks {
             elapsed: row.number(Field::Elapsed),
             state: row.state(),
             phase,
+            sibling: row.number(Field::Sibling),
             from_log: row.source() == Source::Completion,
         }
     }
@@ -64,6 +66,9 @@ impl Marks {
         let (submits, starts, ends) =
             (equal(self.submit, row.submit), equal(self.start, row.start), equal(self.end, row.end));
         let both_finished = self.phase == Phase::Finished && row.phase == Phase::Finished;
+        if let Some(same) = equal(self.sibling, row.sibling) {
+            return same.then_some(Likeness::SameTime);
+        }
         if ends == Some(true) {
             // A job that is requeued and cancelled within a second leaves two rows with one end.
             let apart = submits == Some(false) && starts != Some(true) && !self.from_log && !row.from_log;
@@ -110,14 +115,16 @@ impl Marks {
         self.submit = self.submit.or(row.submit);
         self.start = self.start.or(row.start);
         self.end = self.end.or(row.end);
+        self.sibling = self.sibling.or(row.sibling);
     }
 }
 
 /// For each row, the index of the row that leads its run; `None` for a row without times that fits several runs.
 pub fn leaders(rows: &[Marks]) -> Vec<Option<usize>> {
     let mut order: Vec<usize> = (0..rows.len()).collect();
-    let key =
-        |row: &Marks| (row.is_timeless(), std::cmp::Reverse((row.rank, row.elapsed)), row.start, row.submit, row.state);
+    let key = |row: &Marks| {
+        (row.is_timeless(), std::cmp::Reverse((row.rank, row.elapsed)), row.start, row.submit, row.state, row.sibling)
+    };
     order.sort_by_key(|index| key(&rows[*index]));
     let mut runs: Vec<(usize, Marks)> = Vec::new();
     let mut leaders = vec![None; rows.len()];

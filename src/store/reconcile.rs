@@ -253,10 +253,8 @@ impl<'a> Reconciler<'a> {
         let mut joined_steps = joined.iter().peekable();
         for (position, job) in jobs.iter().map(Some).chain([None]).enumerate() {
             let (first_step, mut totals) = (out.steps(), StepTotals::default());
-            let run_start = job.and_then(|job| self.pool[*job].number(Field::RunStart));
             while let Some((_, step)) = joined_steps.next_if(|(run, _)| *run == position) {
-                let step = &mut self.pool[*step];
-                step.put_number(Field::RunStart, run_start);
+                let step = &self.pool[*step];
                 totals.add(step);
                 out.push(step);
             }
@@ -286,5 +284,11 @@ fn step_order(step: &Record) -> (i64, &str) {
 
 fn run_order(row: &Record) -> impl Ord + use<> {
     let (start, end) = (row.number(Field::Start), row.number(Field::End));
-    (start.or(row.number(Field::Submit)).or(end), end.unwrap_or(i64::MAX), row.number(Field::Elapsed), row.state())
+    (
+        start.or(row.number(Field::Submit)).or(end),
+        end.unwrap_or(i64::MAX),
+        row.number(Field::Elapsed),
+        row.state(),
+        row.number(Field::Sibling),
+    )
 }

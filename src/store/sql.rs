@@ -167,8 +167,10 @@ fn schema(zone: &str) -> SchemaRef {
         };
         arrow::datatypes::Field::new(field.column(), data_type, true)
     };
-    let shown =
-        Field::ALL.iter().filter(|field| field.settles() != Settles::Internal && **field != Field::IdKnown).map(column);
+    let shown = Field::ALL
+        .iter()
+        .filter(|field| field.settles() != Settles::Internal && !matches!(field, Field::IdKnown | Field::Sibling))
+        .map(column);
     Arc::new(Schema::new(
         shown.chain([arrow::datatypes::Field::new(THREADS, DataType::Int64, true)]).collect::<Vec<_>>(),
     ))

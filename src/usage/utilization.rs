@@ -120,7 +120,10 @@ impl Fold for Sum<'_> {
             load.energy
                 .absorb(job.number(Field::Energy).map_or(0, |_| tres_seconds(job, run, tres::ENERGY, self.period)));
         }
-        let waited_until = job.time(Field::Start).or(job.time(Field::End)).or_else(|| (job.phase() == Phase::Pending).then_some(self.now));
+        let waited_until = job
+            .time(Field::Start)
+            .or(job.time(Field::End))
+            .or_else(|| (job.phase() == Phase::Pending).then_some(self.now));
         if let (Some(start), Some(end)) = (job.time(Field::Eligible), waited_until) {
             let tasks = job.text(Field::ArrayTasks).and_then(TaskSet::parse).map_or(1, |set| set.tasks.len() as i64);
             let cpus = job.number(Field::ReqCpus).or(job.number(Field::AllocCpus)).unwrap_or(0);

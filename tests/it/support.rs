@@ -101,3 +101,50 @@ impl TestSite {
             .collect()
     }
 }
+
+/// A recording of the real Slurm cluster `maple`.
+pub fn maple(name: &str) -> String {
+    project("tests/data/maple").join(name).display().to_string()
+}
+
+/// A header and an hour-long job on two CPUs, to build small dumps from.
+pub const HEADER: &str = "JobID|JobName|User|Account|State|Submit|Start|End|Elapsed|AllocCPUS";
+
+pub fn job_row(id: impl std::fmt::Display, name: &str) -> String {
+    format!("{id}|{name}|ua|chem|COMPLETED|2025-03-03T07:00:00|2025-03-03T08:00:00|2025-03-03T09:00:00|01:00:00|2")
+}
+
+impl TestSite {
+    /// The cluster `maple`, with its settings and account tree but no jobs, as it was when its dumps were taken.
+    pub fn maple() -> Self {
+        let mut site = Self::init(&format!("--slurm-conf {} --timezone UTC", maple("slurm.conf")));
+        site.now = Some("2027-01-02T17:01:27Z".to_owned());
+        for name in ["qos.psv", "sacctmgr-dump.cfg"] {
+            site.run(&format!("accounts import {}", maple(name)));
+        }
+        site
+    }
+
+    /// Loads a dump that must have no bad rows, and gives the summary.
+    pub fn load(&self, text: impl AsRef<[u8]>) -> Value {
+        self.write("dump", text);
+        self.json("ingest dump").remove(0)
+    }
+
+    /// Every stored row, in an order that does not depend on how it was loaded.
+    pub fn contents(&self) -> Vec<String> {
+        let mut rows = self.sql("SELECT * FROM job_records UNION ALL SELECT * FROM step_records");
+        rows.sort();
+        rows
+    }
+
+    pub fn cpu_hours(&self) -> f64 {
+        self.json("usage")[0]["cpu_hours"].as_f64().unwrap()
+    }
+}
+
+#[track_caller]
+pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
+    let found = found.into().unwrap();
+    assert!((found - expected).abs() <= 1e-9 + 1e-6 * expected.abs(), "{found} is not {expected}");
+}

@@ -9,7 +9,7 @@ use crate::compat::options::Parsed;
 use crate::efficiency::elapsed;
 use crate::model::record::{PARTITION_LIMIT, UNLIMITED};
 use crate::model::sacct_column::{Column, Form};
-use crate::model::units::{Bytes, Conversion, Unit, parse_scaled, push_cpu_time, push_number, push_scaled};
+use crate::model::units::{Bytes, Conversion, Unit, digits, parse_scaled, push_cpu_time, push_number, push_scaled};
 use crate::model::{Error, Field, FieldSet, JobId, Period, Phase, Record, Result, Run, Seconds, Timestamp, Zone, tres};
 use crate::store::select::Selection;
 
@@ -129,6 +129,18 @@ impl Style {
     }
 }
 
+/// Energy and frequency step by 1,000.
+fn push_thousands(out: &mut String, amount: i64) {
+    let power = (amount.max(1).ilog10() / 3).min(5);
+    let scaled = amount as f64 / 1000_f64.powi(power as i32);
+    let _ = write!(
+        out,
+        "{scaled:.*}{}",
+        if scaled.fract() == 0.0 { 0 } else { 2 },
+        ["", "K", "M", "G", "T", "P"][power as usize]
+    );
+}
+
 /// How long a job waited. Under its old names, the column behaves as it did in the Slurm that had them.
 pub fn planned(job: &Record, now: Timestamp, old_name: bool) -> Option<i64> {
     let Some(eligible) = job.number(Field::Eligible) else {
@@ -210,6 +222,12 @@ impl<'a> Values<'a> {
             (Form::List, _) if column.field == Field::NodeList && text.is_empty() && row.phase() == Phase::Pending => {
                 out.push_str("None assigned")
             }
+            _ if column.field == Field::AveCpuFreq
+                && style.conversion != Conversion::Keep
+                && let Some(kilohertz) = text.strip_suffix('K').and_then(digits) =>
+            {
+                push_thousands(out, kilohertz.saturating_mul(1_000))
+            }
             _ if is_text => return (text, Overflow::Mark),
             (Form::Time, time) => {
                 match time {
@@ -228,24 +246,18 @@ impl<'a> Values<'a> {
             (Form::LimitMinutes, Some(seconds)) => push_number(out, seconds.saturating_add(59) / 60),
             (Form::Duration | Form::PlannedCpu, Some(..0)) => out.push_str("INVALID"),
             (Form::Duration | Form::PlannedCpu | Form::Limit, Some(seconds)) => {
-Seconds(seconds).push_to(out);
-if !matches!(column.field, Field::TimeLimit | Field::AveCpu | Field::MinCpu) { return (out, Overflow::Spill); }
-}
+                Seconds(seconds).push_to(out);
+                if !matches!(column.field, Field::TimeLimit | Field::AveCpu | Field::MinCpu) {
+                    return (out, Overflow::Spill);
+                }
+            }
             (Form::CpuTime, Some(micros)) => push_cpu_time(out, micros),
             (Form::Size, Some(amount)) => push_scaled(out, amount as f64, Unit::Plain, style.conversion),
             (Form::Transferred, Some(bytes)) => {
                 push_scaled(out, Bytes(bytes).exact_mib(), Unit::Mebi, Conversion::Keep)
             }
             (Form::ReqMem, Some(bytes)) => push_scaled(out, Bytes(bytes).exact_mib(), Unit::Mebi, style.conversion),
-            (Form::Energy, Some(joules @ 1_000..)) if style.conversion != Conversion::Keep => {
-                let power = (joules.ilog10() / 3).min(5);
-                let _ = write!(
-                    out,
-                    "{:.2}{}",
-                    joules as f64 / 1000_f64.powi(power as i32),
-                    char::from(b" KMGTP"[power as usize])
-                );
-            }
+            (Form::Energy, Some(joules)) if style.conversion != Conversion::Keep => push_thousands(out, joules),
             (_, Some(nodes))
                 if matches!(column.field, Field::NodeCount | Field::AllocNodes | Field::ReqNodes)
                     && style.conversion != Conversion::Keep =>

@@ -123,7 +123,9 @@ impl<'a> Cells<'a> {
             Form::Transferred => {
                 // Slurm prints decimals only for an amount that is not whole, so 0.00M is more than nothing.
                 let bytes = parse_scaled(cell, Unit::Plain).ok_or("not a size like 0.25M; correct the row")?;
-                bytes.saturating_add(i64::from(cell.len() > 4 && cell.as_bytes()[cell.len() - 4..].starts_with(b".00")))
+                let ends_in_zeros = cell.len() > 4 && cell.as_bytes()[cell.len() - 4..].starts_with(b".00");
+                // Two decimals of a MiB are good to 10 KiB, and the bits below that would only take room.
+                (if cell.ends_with('M') { bytes & !1_023 } else { bytes }).saturating_add(ends_in_zeros.into())
             }
             Form::Energy => {
                 let power = Unit::from_letter(cell.bytes().last().unwrap_or(0)).map_or(0, |unit| unit as i32);

@@ -243,6 +243,7 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
                 }
             }
         }
+        dump.tell_apart(&mut cells.row);
         sink.settle(outcome, &mut cells.row, first_line + first, lines(first, last))?;
         first = last + 1;
     }

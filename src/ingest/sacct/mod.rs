@@ -6,7 +6,8 @@ mod delimited;
 mod fixed;
 mod layout;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use self::cells::Cells;
 use self::layout::{Layout, Shape, Slot};
@@ -16,7 +17,7 @@ use super::chunks::{self, HEAD_BYTES, Reader};
 use super::sink::Sink;
 use super::times::{self, TimeReader};
 use crate::model::sacct_column::Form;
-use crate::model::{Error, Field, Result};
+use crate::model::{Error, Field, Record, Result};
 
 pub const FORMAT: &str = "sacct text";
 
@@ -32,7 +33,12 @@ struct Dump {
     heading: String,
     time_format: Option<String>,
     context: Context,
+    /// How often each run has been seen, in a file where every row is a job of its own.
+    siblings: Option<Mutex<HashMap<u64, i64>>>,
 }
+
+/// Tables that were made from Slurm's records with these headings give every task of an array the array's id.
+const TASKS_SHARE_AN_ID: &str = "processors_req";
 
 pub fn recognize(head: &str, context: &Context) -> Result<Option<(Arc<dyn Reader>, usize)>> {
     let (columns, delimiter) =
@@ -76,7 +82,29 @@ impl Dump {
             }
         }
         let time_format = context.options.time_format.clone().or_else(|| times::infer_format(&samples));
-        Self { layout, heading: heading.to_owned(), time_format, context: context.clone() }
+        Self {
+            layout,
+            heading: heading.to_owned(),
+            time_format,
+            context: context.clone(),
+            siblings: heading.contains(TASKS_SHARE_AN_ID).then(Mutex::default),
+        }
+    }
+
+    /// Marks a row by its times, and by how many rows just like it came before, so that loading it again finds it.
+    fn tell_apart(&self, row: &mut Record) {
+        if let Some(seen) = &self.siblings {
+            let marks = [Field::JobNumber, Field::Submit, Field::Start, Field::End]
+                .map(|field| row.number(field).unwrap_or(0).to_le_bytes());
+            let run = xxhash_rust::xxh3::xxh3_64(marks.as_flattened());
+            let before = *seen
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(run)
+                .and_modify(|count| *count += 1)
+                .or_default();
+            row.set_number(Field::Sibling, (run >> 2) as i64 + before);
+        }
     }
 
     fn cells(&self) -> Cells<'_> {
@@ -148,6 +176,7 @@ impl Reader for Dump {
                     heading: self.heading.clone(),
                     time_format: self.time_format.clone(),
                     context: self.context.clone(),
+                    siblings: self.siblings.as_ref().map(|_| Mutex::default()),
                 }
             } else {
                 Self::new(
