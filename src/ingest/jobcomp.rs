@@ -119,8 +119,8 @@ impl Log {
         let component =
             number(&["HetJobId", "PackJobId"]).zip(number(&["HetJobOffset", "PackJobOffset"]).map(Member::Component));
         // Old logs never name arrays, and a job that never ran may be a range of tasks, so there only the raw id is known.
-        let plain =
-            (get("SubmitTime").is_some() && get("ArrayJobId").is_none() && !never_ran).then(|| (row.job_number().0, Member::Whole));
+        let plain = (get("SubmitTime").is_some() && get("ArrayJobId").is_none() && !never_ran)
+            .then(|| (row.job_number().0, Member::Whole));
         task.or(component).or(plain).map(member).into_iter().for_each(|id| row.set_job_id(&id));
         // The log is written as a run ends, by when a requeued job is already waiting again.
         if row.state().is_some_and(|state| state.phase() == Phase::Pending) && row.has(Field::End) {

@@ -179,6 +179,7 @@ pub enum Tell {
 pub struct Used {
     pub user_micros: i64,
     pub system_micros: i64,
+    /// Zero if it was too brief to measure.
     pub peak_bytes: i64,
 }
 

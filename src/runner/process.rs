@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
@@ -96,6 +97,9 @@ pub(super) fn execute(task: &Task, streams: impl FnOnce() -> io::Result<[OwnedFd
     number
 }
 
+/// More than a new process touches before it becomes the task.
+const FORK_SLACK_KIB: i64 = 8 << 10;
+
 pub(super) enum Reaped {
     Child(Pid, Exit, Used),
     StillRunning,
@@ -113,11 +117,11 @@ pub(super) fn reap() -> Reaped {
         )
     };
     let micros = |time: libc::timeval| time.tv_sec * MICROS + time.tv_usec;
-    let used = Used {
-        user_micros: micros(usage.ru_utime),
-        system_micros: micros(usage.ru_stime),
-        peak_bytes: usage.ru_maxrss << 10,
-    };
+    // A new process starts with a copy of this one's memory, so a peak no higher than that says nothing of the job.
+    let inherited = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |own| own.max_rss() + FORK_SLACK_KIB);
+    let peak_kib = if usage.ru_maxrss > inherited { usage.ru_maxrss } else { 0 };
+    let used =
+        Used { user_micros: micros(usage.ru_utime), system_micros: micros(usage.ru_stime), peak_bytes: peak_kib << 10 };
     match pid {
         ..0 => Reaped::NoneLeft,
         0 => Reaped::StillRunning,

@@ -278,6 +278,7 @@ impl Supervisor<'_> {
                 });
                 request.name.truncate(request.name.floor_char_boundary(256));
                 request.nodes.retain(|node| self.launch.allocation.shares.iter().any(|share| share.node == *node));
+                request.nodes.truncate(self.launch.allocation.shares.len());
                 self.seats[index].wanted = Some(request);
             }
             Ok((Ask::Task(task), files)) if wants_task && self.kill_at.is_none() => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::admission::Choice;
 use super::job::Notice;
@@ -17,6 +17,7 @@ use crate::model::{JobNumber, Period, Seconds, Timestamp, tres};
 pub(super) struct Booking {
     pub rank: Rank,
     pub number: JobNumber,
+    pub choice: Arc<Choice>,
     pub period: Period,
     pub placement: Placement,
     /// No job of its partition is ahead of it.
@@ -26,6 +27,10 @@ pub(super) struct Booking {
 /// What one plan has decided so far.
 #[derive(Default)]
 pub(super) struct Round {
+    /// The last plan's bookings.
+    earlier: Vec<Booking>,
+    /// Shapes for which too many nodes are closed.
+    shut_out: HashSet<*const Shape>,
     /// How many jobs of each partition have had to wait.
     blocked: Vec<usize>,
     /// The shortest length for which each shape did not fit now. Room only shrinks as a plan goes on.
@@ -42,8 +47,8 @@ pub(super) struct Round {
 
 impl Scheduler {
     pub(super) fn plan(&mut self) {
-        self.bookings.clear();
-        let mut round = Round { blocked: vec![0; self.machine.pools.len()], ..Round::default() };
+        let earlier = std::mem::take(&mut self.bookings);
+        let mut round = Round { earlier, blocked: vec![0; self.machine.pools.len()], ..Round::default() };
         let queue = std::mem::take(&mut self.queue);
         if !queue.is_empty() {
             self.pencil_reservations();
@@ -168,7 +173,9 @@ impl Scheduler {
         let key = Arc::as_ptr(&choice.shape);
         let hopeless = round.failed.get(&key).is_some_and(|length| *length <= choice.length);
         let bookable = round.blocked[waiting.partition] < self.depth();
-        if hopeless && !bookable {
+        if hopeless && (!bookable || round.shut_out.contains(&key))
+            || !self.keeps_promises(round, choice, &choice.amounts, self.now + choice.length)
+        {
             return;
         }
         let found = (!hopeless)
@@ -181,7 +188,7 @@ impl Scheduler {
         if found.is_none() && !bookable || !self.job(number).is_some_and(Job::is_pending) {
             return;
         }
-        match found {
+        match found.map(|placement| self.as_before(round, waiting, self.now, placement)) {
             Some(placement) if self.may_take(round, choice, &placement, core_cap) => {
                 self.start(number, choice, &placement, rank.priority.0);
                 round.started.push(number);
@@ -192,6 +199,16 @@ impl Scheduler {
             }
             None => {}
         }
+    }
+
+    /// A job keeps the nodes that it was booked on if it can, since the jobs behind it were planned around those.
+    fn as_before(&self, round: &Round, waiting: &Waiting, start: Timestamp, found: Placement) -> Placement {
+        let is_own =
+            |booking: &&Booking| booking.number == waiting.number && Arc::ptr_eq(&booking.choice, &waiting.choice);
+        let still_free = |booking: &&Booking| {
+            self.timeline.has_room(&self.machine, &booking.placement, window(start, waiting.choice.length))
+        };
+        round.earlier.iter().find(is_own).filter(still_free).map_or(found, |booking| booking.placement.clone())
     }
 
     fn book(&mut self, round: &mut Round, rank: &Rank, waiting: &Waiting) {
@@ -205,9 +222,10 @@ impl Scheduler {
         self.make_room(round, waiting, lacks_cores && within_cap);
         let Some((start, placement)) = self.timeline.earliest(&self.machine, &choice.shape, self.now, choice.length)
         else {
+            round.shut_out.insert(Arc::as_ptr(&choice.shape));
             return;
         };
-        let period = window(start, choice.length);
+        let (period, placement) = (window(start, choice.length), self.as_before(round, waiting, start, placement));
         placement.iter().for_each(|slot| self.timeline.pencil(slot.node, period, slot.room));
         for (rule, amount) in choice.rules.running.iter().zip(&choice.amounts) {
             round.promised.entry(rule.counter).or_default().push((start, *amount));
@@ -221,7 +239,14 @@ impl Scheduler {
         }
         let first = round.blocked[waiting.partition] == 0;
         round.blocked[waiting.partition] += 1;
-        self.bookings.push(Booking { rank: *rank, number: waiting.number, period, placement, first });
+        self.bookings.push(Booking {
+            rank: *rank,
+            number: waiting.number,
+            choice: choice.clone(),
+            period,
+            placement,
+            first,
+        });
     }
 
     /// When a job of this rank would start, behind the jobs that the last plan booked ahead of it.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::admission::Choice;
-use super::{Job, Rank, Scheduler};
+use super::{Job, Rank, Scheduler, Spec};
 use crate::model::Seconds;
 use crate::site::settings::Priority as Weights;
 
@@ -44,6 +44,13 @@ impl Factors {
     }
 }
 
+impl Spec {
+    /// The factors' points, less what its owner and the site take off.
+    pub fn adjusted(&self, points: f64) -> f64 {
+        (points - f64::from(self.nice) - f64::from(self.penalty)).max(1.0)
+    }
+}
+
 pub(super) fn part_of(value: f64, whole: f64) -> f64 {
     if whole > 0.0 { (value / whole).clamp(0.0, 1.0) } else { 0.0 }
 }
@@ -66,10 +73,10 @@ impl Scheduler {
 
     pub(super) fn rank(&self, job: &Job, choice: &Choice) -> Rank {
         let moving = self.moving_factors(job, choice).points(&self.policy.cluster.priority);
-        let points = choice.points + moving - f64::from(job.spec.nice) - f64::from(job.spec.penalty);
+        let points = job.spec.adjusted(choice.points + moving);
         Rank {
             tier: Reverse(choice.tier),
-            priority: Reverse((points as u32).max(1)),
+            priority: Reverse(points as u32),
             submit: job.submit,
             id: (job.submission(), job.task.map_or(0, |task| task.index)),
             choice: choice.partition as u16,

@@ -120,6 +120,10 @@ impl Timeline {
         shape.place(machine, |node| self.free(machine, node, period))
     }
 
+    pub fn has_room(&self, machine: &Machine, placement: &Placement, period: Period) -> bool {
+        placement.iter().all(|slot| self.free(machine, slot.node, period).zip(slot.room, i64::min) == slot.room)
+    }
+
     #[inline]
     fn free(&self, machine: &Machine, node: usize, period: Period) -> Room {
         if machine.nodes[node].drained { Room::default() } else { self.profiles[node].free_through(period) }

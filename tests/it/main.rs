@@ -5,6 +5,7 @@ mod fees;
 mod formats;
 mod layers;
 mod merging;
+mod queue;
 mod samples;
 mod shares;
 mod slurm_commands;

@@ -302,7 +302,12 @@ impl Engine {
                     let telling = matches!(job.state(), JobState::Completed | JobState::OutOfMemory)
                         && cluster.queue.oversize.is_some();
                     peaks.extend(
-                        steps.iter().map(records::peak_of).max().filter(|_| telling).map(|peak| (&job.spec, peak)),
+                        steps
+                            .iter()
+                            .map(records::peak_of)
+                            .max()
+                            .filter(|peak| telling && peak.0 > 0)
+                            .map(|peak| (&job.spec, peak)),
                     );
                     job.number
                 }

@@ -131,7 +131,9 @@ fn step_row(cluster: &str, job: &Job, step: &StepReport) -> Record {
     let (count, cpu, peak) = (step.tasks.len().max(1) as i64, set_cpu_time(&mut row, step.tasks.iter()), peak_of(step));
     row.set_number(Field::Tasks, count);
     row.set_number(Field::AveCpu, cpu / count / MICROS);
-    if let Some((index, task)) = step.tasks.iter().enumerate().max_by_key(|(_, task)| task.peak_bytes) {
+    if let Some((index, task)) =
+        step.tasks.iter().enumerate().max_by_key(|(_, task)| task.peak_bytes).filter(|_| peak.0 > 0)
+    {
         row.set_number(Field::MaxRss, task.peak_bytes);
         row.set_number(Field::MaxRssTask, index as i64);
         row.set_number(Field::AveRss, peak.0 / count);

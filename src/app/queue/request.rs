@@ -32,7 +32,7 @@ impl Filter {
     }
 
     /// By everything but the ids.
-    pub(super) fn matches(&self, job: &Job) -> bool {
+    pub fn matches(&self, job: &Job) -> bool {
         let among = |list: &[String], name: &str| list.is_empty() || list.iter().any(|item| item == name);
         let spec = &job.spec;
         among(&self.users, &spec.user)

@@ -15,6 +15,13 @@ pub const fn field<T>(letter: char, name: &'static str, title: &'static str, val
     Field { letter, name, title, value }
 }
 
+impl<T> Field<T> {
+    /// A job's times, which are never cut short.
+    fn is_duration(&self) -> bool {
+        self.title == "TIME" || self.title.starts_with("TIME_")
+    }
+}
+
 struct Column<'a, T> {
     field: &'a Field<T>,
     /// Zero is as wide as the value.
@@ -80,13 +87,15 @@ impl<'a, T> Layout<'a, T> {
         self.columns.iter().map(|column| column.field)
     }
 
-    fn line(&self, out: &mut String, text_of: impl Fn(&Field<T>) -> String) {
+    /// Without a row, it is the line of titles.
+    fn line(&self, out: &mut String, row: Option<&T>) {
         out.push_str(&self.prefix);
         for Column { field, width, right, suffix } in &self.columns {
-            let text = text_of(field);
+            let text = row.map_or_else(|| field.title.to_owned(), field.value);
+            let whole = *width == 0 || row.is_some() && field.is_duration();
             let padding = std::iter::repeat_n(' ', width.saturating_sub(text.chars().count()));
             // Another user's job name must not move the cursor or break the row.
-            let shown = text.chars().map(|c| if c.is_control() { '?' } else { c }).take(if *width == 0 {
+            let shown = text.chars().map(|c| if c.is_control() { '?' } else { c }).take(if whole {
                 usize::MAX
             } else {
                 *width
@@ -104,9 +113,9 @@ impl<'a, T> Layout<'a, T> {
     pub fn render(&self, rows: &[T], with_titles: bool) -> String {
         let mut out = String::new();
         if with_titles {
-            self.line(&mut out, |field| field.title.to_owned());
+            self.line(&mut out, None);
         }
-        rows.iter().for_each(|row| self.line(&mut out, |field| (field.value)(row)));
+        rows.iter().for_each(|row| self.line(&mut out, Some(row)));
         out
     }
 }
@@ -141,7 +150,7 @@ pub fn sort<T>(rows: &mut [T], fields: &[Field<T>], order: &str) {
     let key = |row: &T, field: &Field<T>, falling| {
         let text = (field.value)(row);
         // A duration with more parts is longer, whatever its first number.
-        let parts = if field.title.starts_with("TIME") {
+        let parts = if field.is_duration() {
             text.matches([':', '-']).count() + 4 * usize::from(!text.contains(':'))
         } else {
             0

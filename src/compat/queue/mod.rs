@@ -52,7 +52,7 @@ fn parse(usage: &str, specs: &[Spec], arguments: &[String], operands: Operands) 
     if parsed.has("help") {
         print(&options::help(usage, specs))?;
     } else if parsed.has("version") {
-        print(concat!("slurm 22.05.8 (coreyear ", env!("CARGO_PKG_VERSION"), ")\n"))?;
+        print(&format!("slurm {}\n", super::SLURM_VERSION))?;
     } else {
         return Ok(Some(parsed));
     }

@@ -1,0 +1,13 @@
+//! The queue: the core by itself, and the service with real processes.
+
+mod faults;
+mod interactive;
+mod jobs;
+mod policies;
+mod presets;
+mod privileges;
+mod recorded;
+mod replay;
+mod service;
+mod simulation;
+mod world;
