@@ -49,7 +49,9 @@ MEASURES = {
 
 
 def sh(command: str, uid: int | None = None) -> str:
-    return subprocess.run(command, shell=True, check=True, text=True, stdout=subprocess.PIPE, user=uid, group=uid).stdout
+    return subprocess.run(
+        command, shell=True, check=True, text=True, stdout=subprocess.PIPE, user=uid, group=uid
+    ).stdout
 
 
 def timed(command: str) -> float:
@@ -163,7 +165,9 @@ def submission_ms(account: str) -> list[float]:
 def polling(command: str) -> Iterator[None]:
     loop = f"sleep $0; while :; do {command} >/dev/null; sleep {POLL_SECONDS}; done"
     starts = [(str(POLL_SECONDS * index / POLLERS), USERS[index % len(USERS)]) for index in range(POLLERS)]
-    pollers = [subprocess.Popen(["sh", "-c", loop, delay], user=uid, group=uid, process_group=0) for delay, uid in starts]
+    pollers = [
+        subprocess.Popen(["sh", "-c", loop, delay], user=uid, group=uid, process_group=0) for delay, uid in starts
+    ]
     try:
         time.sleep(2 * POLL_SECONDS)
         yield
@@ -187,7 +191,9 @@ def crowd(binary: Path) -> None:
         rows[f"{waiting:,} waiting"] = submission_ms("rrg-root")
         for command in ("squeue --me", "squeue"):
             with polling(command):
-                rows[f"and {POLLERS} clients running `{command}` with {POLL_SECONDS} s pauses"] = submission_ms("rrg-root")
+                rows[f"and {POLLERS} clients running `{command}` with {POLL_SECONDS} s pauses"] = submission_ms(
+                    "rrg-root"
+                )
     idle = statistics.mean(rows["Nothing else waiting"])
     print("| Queue | Median ms | Mean ms | 99th percentile ms | Mean, times idle |\n|---|--:|--:|--:|--:|")
     for label, times in rows.items():
