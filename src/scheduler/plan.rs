@@ -220,8 +220,17 @@ impl Scheduler {
         let within_cap =
             self.policy.cluster.queue.core_cap.is_some_and(|cap| self.cores_with(round, waiting) <= cap.busy.into());
         self.make_room(round, waiting, lacks_cores && within_cap);
-        let Some((start, placement)) = self.timeline.earliest(&self.machine, &choice.shape, self.now, choice.length)
-        else {
+        // Unless jobs are making way, it cannot start before a job just like it that is booked already.
+        let alike = |booking: &&Booking| {
+            Arc::ptr_eq(&booking.choice.shape, &choice.shape) && booking.choice.length <= choice.length
+        };
+        let from = self
+            .bookings
+            .iter()
+            .rfind(alike)
+            .filter(|_| round.notices.is_empty())
+            .map_or(self.now, |booking| booking.period.start);
+        let Some((start, placement)) = self.timeline.earliest(&self.machine, &choice.shape, from, choice.length) else {
             round.shut_out.insert(Arc::as_ptr(&choice.shape));
             return;
         };

@@ -56,14 +56,20 @@ impl Profile {
         }
     }
 
+    /// The least that is free from a time within this step until `end`.
     #[inline]
-    fn free_through(&self, period: Period) -> Room {
-        let mut least = self.steps[self.step_at(period.start)].1;
-        for dip in self.dips.iter().filter(|dip| period.contains(**dip)) {
+    fn free_through(&self, step: usize, end: Timestamp) -> Room {
+        let (start, mut least) = self.steps[step];
+        // A pool has thousands of steps and few dips; a node that is booked whole runs out at its next step.
+        if self.dips.len() * 8 < self.steps.len() {
+            let dips = self.dips.iter().filter(|dip| start < **dip && **dip < end);
+            return dips.fold(least, |least, dip| least.zip(self.steps[self.step_at(*dip)].1, i64::min));
+        }
+        for (_, free) in self.steps[step + 1..].iter().take_while(|(from, _)| *from < end) {
             if least.cpus <= 0 {
                 break;
             }
-            least = least.zip(self.steps[self.step_at(*dip)].1, i64::min);
+            least = least.zip(*free, i64::min);
         }
         least
     }
@@ -126,7 +132,12 @@ impl Timeline {
 
     #[inline]
     fn free(&self, machine: &Machine, node: usize, period: Period) -> Room {
-        if machine.nodes[node].drained { Room::default() } else { self.profiles[node].free_through(period) }
+        let profile = &self.profiles[node];
+        if machine.nodes[node].drained {
+            Room::default()
+        } else {
+            profile.free_through(profile.step_at(period.start), period.end)
+        }
     }
 
     /// The first time from `from` on at which the shape fits for the whole length.
@@ -137,27 +148,33 @@ impl Timeline {
         from: Timestamp,
         length: Seconds,
     ) -> Option<(Timestamp, Placement)> {
-        let tasks_on =
-            |node, start| shape.tasks_on(&machine.nodes[node], self.free(machine, node, window(start, length)));
-        // A node can take no more tasks than it could at its last step, so these are upper bounds.
-        let mut bounds = vec![0; shape.nodes.len()];
-        let (mut tasks, mut usable) = (0, 0);
-        let steps = shape.nodes.iter().enumerate();
-        let mut next: BinaryHeap<_> =
-            steps.map(|(at, &node)| Reverse((from, at, self.profiles[node].step_at(from)))).collect();
-        while let Some(Reverse((start, at, step))) = next.pop() {
-            let node = shape.nodes[at];
-            let before = std::mem::replace(&mut bounds[at], tasks_on(node, start));
-            tasks += bounds[at] - before;
-            usable += i64::from(bounds[at] > 0) - i64::from(before > 0);
-            next.extend(self.profiles[node].steps.get(step + 1).map(|(time, _)| Reverse((*time, at, step + 1))));
-            let last_of_its_time = next.peek().is_none_or(|Reverse((time, ..))| *time > start);
+        // The first of a node's steps, from this one on, at which it could take any task: when, and how many.
+        let opening = |at: usize, first: usize| {
+            let (node, profile) = (&machine.nodes[shape.nodes[at]], &self.profiles[shape.nodes[at]]);
+            let mut steps =
+                profile.steps.iter().enumerate().skip(first).filter(|(_, (_, free))| !node.drained && free.cpus > 0);
+            steps.find_map(|(step, (start, _))| {
+                let start = from.max(*start);
+                let tasks = shape.tasks_on(node, profile.free_through(step, start + length));
+                (tasks > 0).then_some(Reverse((start, at, step, tasks)))
+            })
+        };
+        let firsts =
+            shape.nodes.iter().enumerate().filter_map(|(at, &node)| opening(at, self.profiles[node].step_at(from)));
+        let mut openings: BinaryHeap<_> = firsts.collect();
+        // A node can take no more tasks than it could at its last opening, so these are upper bounds.
+        let (mut bounds, mut tasks, mut usable) = (vec![0; shape.nodes.len()], 0, 0);
+        while let Some(Reverse((start, at, step, more))) = openings.pop() {
+            let before = std::mem::replace(&mut bounds[at], more);
+            (tasks, usable) = (tasks + more - before, usable + i64::from(before == 0));
+            openings.extend(opening(at, step + 1));
+            let last_of_its_time = openings.peek().is_none_or(|Reverse((time, ..))| *time > start);
             if last_of_its_time && tasks >= shape.tasks && usable >= shape.min_nodes {
                 if let Some(placement) = self.place(machine, shape, window(start, length)) {
                     return Some((start, placement));
                 }
                 for (bound, &node) in bounds.iter_mut().zip(&shape.nodes).filter(|(bound, _)| **bound > 0) {
-                    *bound = tasks_on(node, start);
+                    *bound = shape.tasks_on(&machine.nodes[node], self.free(machine, node, window(start, length)));
                 }
                 (tasks, usable) = (bounds.iter().sum(), bounds.iter().filter(|bound| **bound > 0).count() as i64);
             }

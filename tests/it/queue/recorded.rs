@@ -40,7 +40,7 @@ fn cases(name: &str) -> Vec<Case> {
 
 /// The recorded cluster, with `alice` under another name.
 fn recorded_site(alice: &str) -> TestSite {
-    let data = project("tests/data/queue");
+    let data = project("tests/data/maple");
     let site = TestSite::init(&format!("--timezone UTC --slurm-conf {}", data.join("slurm.conf").display()));
     let dump = std::fs::read_to_string(data.join("sacctmgr-dump.cfg")).unwrap();
     let others = Vec::from_iter(dump.lines().filter(|line| !line.starts_with("User - 'root'"))).join("\n");
