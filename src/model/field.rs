@@ -36,7 +36,11 @@ macro_rules! fields {
 
             pub fn from_column(name: &str) -> Option<Self> { match name { $($column => Some(Self::$variant),)* _ => None } }
 
-            pub const fn kind(self) -> Kind { match self { $(Self::$variant => Kind::$kind),* } }
+            #[inline]
+            pub const fn kind(self) -> Kind {
+                const KINDS: &[Kind] = &[$(Kind::$kind),*];
+                KINDS[self as usize]
+            }
 
             pub const fn settles(self) -> Settles { match self { $(Self::$variant => Settles::$settles),* } }
 

@@ -35,19 +35,15 @@ pub struct BatchBuilder {
     columns: Vec<Column>,
     used: FieldSet,
     rows: usize,
-}
-
-impl Default for BatchBuilder {
-    fn default() -> Self {
-        Self {
-            columns: Field::ALL.iter().map(|_| Column::default()).collect(),
-            used: FieldSet::of(&[Field::JobNumber]),
-            rows: 0,
-        }
-    }
+    expected_rows: usize,
 }
 
 impl BatchBuilder {
+    pub fn new(expected_rows: usize) -> Self {
+        let columns = Field::ALL.iter().map(|_| Column::default()).collect();
+        Self { columns, used: FieldSet::of(&[Field::JobNumber]), rows: 0, expected_rows }
+    }
+
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -58,6 +54,9 @@ impl BatchBuilder {
         for field in record.fields().iter() {
             let column = &mut self.columns[field as usize];
             let start = column.text.len() as i64;
+            if column.values.capacity() == 0 {
+                column.values.reserve(self.expected_rows + 1);
+            }
             if column.values.len() < row {
                 column.values.resize(row, start);
             }

@@ -67,8 +67,8 @@ pub struct PartBuilder {
 }
 
 impl PartBuilder {
-    pub fn new(cluster: &str) -> Self {
-        Self { part: Part::empty(cluster), batches: Default::default() }
+    pub fn new(cluster: &str, expected_rows: usize) -> Self {
+        Self { part: Part::empty(cluster), batches: Side::BOTH.map(|_| BatchBuilder::new(expected_rows)) }
     }
 
     pub fn steps(&self) -> usize {

@@ -144,10 +144,10 @@ fn run(site: &Site, task: &Task<'_>, spool: &Sealed, purpose: Purpose, removal: 
     rows.sort_by_key(|row| row.key);
 
     let mut reconciler = Reconciler::new(purpose, removal.rows);
-    let mut builders = vec![PartBuilder::new(task.cluster)];
+    let mut builders = vec![PartBuilder::new(task.cluster, part_rows.min(expected))];
     for family in rows.chunk_by(|a, b| a.key.number == b.key.number) {
         if builders.last().is_some_and(|builder| builder.rows() >= part_rows) {
-            builders.push(PartBuilder::new(task.cluster));
+            builders.push(PartBuilder::new(task.cluster, part_rows));
         }
         builders.last_mut().into_iter().for_each(|builder| reconciler.family(family, builder));
     }
@@ -162,7 +162,7 @@ fn run(site: &Site, task: &Task<'_>, spool: &Sealed, purpose: Purpose, removal: 
     }
     let replaced = std::mem::take(&mut outcome.effects.replaced);
     if !replaced.is_empty() {
-        let mut builder = PartBuilder::new(task.cluster);
+        let mut builder = PartBuilder::new(task.cluster, replaced.len());
         replaced.records().for_each(|row| builder.push(&row));
         outcome.replaced.push(builder.write(site)?);
     }

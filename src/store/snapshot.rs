@@ -72,7 +72,7 @@ impl Snapshot {
             rows.extend(spool::frames(&stored, true));
             rows.sort_by_key(|row| row.key);
             let (mut reconciler, mut builder) =
-                (Reconciler::new(Purpose::Flush, Removal::NONE.rows), PartBuilder::new(cluster));
+                (Reconciler::new(Purpose::Flush, Removal::NONE.rows), PartBuilder::new(cluster, rows.len()));
             rows.chunk_by(|a, b| a.key.number == b.key.number)
                 .for_each(|family| reconciler.family(family, &mut builder));
             let (part, files) = builder.encode(Compression::UNCOMPRESSED)?;
