@@ -11,6 +11,7 @@ use super::messages::{Raw, Variables};
 use crate::model::{Bytes, JobNumber, TaskSet, hostlist};
 use crate::scheduler::job::{Job, Memory, Per, Share};
 use crate::scheduler::status::JobView;
+use crate::site::Cluster;
 
 /// What Slurm puts for the array index of a job that has none.
 const NO_INDEX: i64 = 4_294_967_294;
@@ -137,6 +138,7 @@ pub struct Allocation {
     pub shares: Arc<Vec<Share>>,
     pub cpus_per_task: i64,
     pub cards_per_task: Option<u32>,
+    cards_are_scheduled: bool,
     variables: Settings,
     /// Where this cluster's own `srun` and the like are.
     commands: PathBuf,
@@ -162,7 +164,7 @@ pub fn describes_job(name: &[u8]) -> bool {
 }
 
 impl Allocation {
-    pub fn new(view: &JobView, shares: Arc<Vec<Share>>, cluster: &str, data: &Path) -> Self {
+    pub fn new(view: &JobView, shares: Arc<Vec<Share>>, cluster: &Cluster, data: &Path) -> Self {
         let (job, spec, need) = (&view.job, &view.job.spec, &view.job.spec.need);
         let nodes = hostlist::compress(&Vec::from_iter(shares.iter().map(|share| &share.node)));
         let cards = |per| need.gpus.as_ref().filter(|gpus| gpus.per == per).map(|gpus| gpus.count);
@@ -171,7 +173,7 @@ impl Allocation {
         let first = shares.first().cloned().unwrap_or_default();
         let variables = settings! {
             "COREYEAR_DATA" => Some(data.display()),
-            "SLURM_CLUSTER_NAME" => Some(cluster),
+            "SLURM_CLUSTER_NAME" => Some(&cluster.name),
             "SLURM_JOB_ID" | "SLURM_JOBID" => Some(job.number),
             "SLURM_JOB_NAME" => Some(&spec.name),
             "SLURM_JOB_USER" => Some(&spec.user),
@@ -208,6 +210,7 @@ impl Allocation {
             shares,
             cpus_per_task: view.cpus_per_task,
             cards_per_task: cards(Per::Task),
+            cards_are_scheduled: cluster.nodes.iter().any(|group| !group.gpus.is_empty()),
             variables,
             commands: commands_in(data),
         }
@@ -230,13 +233,20 @@ impl Allocation {
         self.shares.first().map_or("", |share| &share.node)
     }
 
-    /// A job with no card sees none.
-    pub fn task_variables(share: &Share, cards: &[u32], task: usize, node_index: usize, local: usize) -> Settings {
+    /// Where cards are scheduled, a job that was given none sees none.
+    pub fn task_variables(
+        &self,
+        share: &Share,
+        cards: &[u32],
+        task: usize,
+        node_index: usize,
+        local: usize,
+    ) -> Settings {
         settings! {
             "SLURMD_NODENAME" => Some(&share.node),
             "SLURM_CPUS_ON_NODE" => Some(share.cpus),
             "SLURM_GPUS_ON_NODE" => Some(share.cards.len()).filter(|count| *count > 0),
-            "CUDA_VISIBLE_DEVICES" => Some(card_list(cards)),
+            "CUDA_VISIBLE_DEVICES" => self.cards_are_scheduled.then(|| card_list(cards)),
             "CUDA_DEVICE_ORDER" => cards.first().map(|_| "PCI_BUS_ID"),
             "SLURM_PROCID" => Some(task),
             "SLURM_NODEID" => Some(node_index),
@@ -246,7 +256,7 @@ impl Allocation {
 
     /// For the script, or the shell of `salloc`.
     pub fn batch_variables(&self) -> Settings {
-        self.shares.first().map(|share| Self::task_variables(share, &share.cards, 0, 0, 0)).unwrap_or_default()
+        self.shares.first().map(|share| self.task_variables(share, &share.cards, 0, 0, 0)).unwrap_or_default()
     }
 
     /// The user's variables, then the job's, then `own`: of two with one name, the later counts.

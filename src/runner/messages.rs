@@ -121,6 +121,9 @@ pub struct StepRequest {
     pub nodes: Vec<String>,
     /// It does not wait for other steps to give up their CPUs, nor they for it.
     pub overlaps: bool,
+    /// When one task fails, the others are killed.
+    #[serde(default)]
+    pub all_or_none: bool,
     /// The shell of `salloc`, which has no step number.
     pub is_shell: bool,
     /// The interactive job ends with it.
@@ -132,7 +135,16 @@ impl StepRequest {
     pub fn shell(name: &str, allocation: &Allocation) -> Self {
         let first = allocation.shares.first().cloned().unwrap_or_default();
         let (name, nodes) = (name.to_owned(), vec![first.node]);
-        Self { name, tasks: 1, cpus: first.cpus, cards: 0, nodes, overlaps: true, is_shell: true, ends_job: true }
+        Self {
+            name,
+            tasks: 1,
+            cpus: first.cpus,
+            nodes,
+            overlaps: true,
+            is_shell: true,
+            ends_job: true,
+            ..Self::default()
+        }
     }
 }
 

@@ -175,6 +175,11 @@ impl Supervisor<'_> {
         if self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) {
             self.end_for_memory("more");
         }
+        for step in
+            self.steps().filter(|step| step.request.all_or_none && step.exits().iter().any(|exit| exit.code() != 0))
+        {
+            Tree::read().signal(step.live().collect(), Signal::SIGKILL);
+        }
         for seat in &mut self.seats {
             let Some(step) = seat.take_finished() else { continue };
             seat.tell(&Tell::Ended(step.exits()));

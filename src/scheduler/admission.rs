@@ -23,6 +23,7 @@ const AGAINST_POLICY: &str = "Job violates accounting/QOS policy (job submit lim
 /// More of anything than a cluster has, and little enough that products of such counts cannot overflow.
 const MAX_COUNT: u32 = 1 << 20;
 const MAX_MEMORY_MIB: i64 = 1 << 32;
+const MAX_CONDITIONS: usize = 200_000;
 const MAX_KNOWN_SHAPES: usize = 4_096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +160,11 @@ impl Scheduler {
             return Err(Refusal::new("Resource temporarily unavailable", help));
         }
         let dependency = Dependency::read(&spec.dependency)?;
+        if dependency.conditions.len() * count > MAX_CONDITIONS {
+            let help =
+                format!("a submission's tasks may have {MAX_CONDITIONS} conditions in all; depend on whole arrays");
+            return Err(Refusal::new("Job dependency problem", help));
+        }
         spec.requeue = Some(!spec.interactive && spec.requeue.unwrap_or(settings.requeue));
         let terms = self.terms(spec)?;
         self.check_submitted(&terms, count as i64)?;
@@ -349,11 +355,12 @@ impl Scheduler {
             return Err(Refusal::new("Invalid feature specification", format!("the nodes' features are: {known}")));
         }
         let named = |list| machine.named(list).ok_or_else(Refusal::unknown_node);
-        let (mut required, excluded) = (named(&need.required)?, named(&need.excluded)?);
+        let (mut required, mut excluded) = (named(&need.required)?, named(&need.excluded)?);
+        excluded.sort_unstable();
         required.sort_unstable();
         required.dedup();
         let suits: Vec<bool> = cluster.nodes.iter().map(|group| has_features(constraint, &group.features)).collect();
-        let usable = |node: &usize| suits[machine.nodes[*node].group] && !excluded.contains(node);
+        let usable = |node: &usize| suits[machine.nodes[*node].group] && excluded.binary_search(node).is_err();
         let mut nodes: Vec<usize> = machine.pools[index].nodes.iter().copied().filter(usable).collect();
         if nodes.is_empty() || required.iter().any(|node| !nodes.contains(node)) {
             let help = format!("partition {} has {}, which leaves none as asked for", partition.name, partition.nodes);

@@ -25,6 +25,7 @@ pub(super) type Placement = Vec<Slot>;
 pub(super) struct Shape {
     /// The nodes that it may use, the preferred ones first.
     pub nodes: Vec<usize>,
+    /// Ascending.
     pub required: Vec<usize>,
     pub min_nodes: i64,
     pub max_nodes: i64,
@@ -157,7 +158,7 @@ impl Shape {
         };
         let mut slots: Placement = self.required.iter().map(offer).collect::<Option<_>>()?;
         let mut others: Placement =
-            self.nodes.iter().filter(|node| !self.required.contains(node)).filter_map(offer).collect();
+            self.nodes.iter().filter(|node| self.required.binary_search(node).is_err()).filter_map(offer).collect();
         let mut tasks: i64 = slots.iter().map(|slot| slot.tasks).sum();
         let mut sorted = false;
         while tasks < self.tasks || (slots.len() as i64) < self.min_nodes {

@@ -376,7 +376,7 @@ impl Scheduler {
                 }),
             ),
             (
-                need.tasks.unwrap_or(0).into(),
+                need.tasks.filter(|_| view.nodes() == 1 || need.nodes.is_none()).unwrap_or(0).into(),
                 Box::new(|tasks| {
                     (format!("--ntasks={tasks}"), with(Need { tasks: Some(count(tasks)), ..need.clone() }))
                 }),

@@ -3,6 +3,7 @@
 use procfs::{Current, Meminfo};
 
 use super::Cluster;
+use super::hardware::UNTYPED_GPU;
 use crate::model::error::nearest;
 use crate::model::{Bytes, Error, Result, Zone};
 
@@ -38,6 +39,23 @@ pub fn this_machine() -> Result<(usize, Bytes)> {
     Ok((std::thread::available_parallelism()?.get(), Bytes(memory as i64)))
 }
 
+fn nvidia_models() -> Vec<String> {
+    let cards = std::fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
+    let texts = cards.filter_map(|card| std::fs::read_to_string(card.path().join("information")).ok());
+    texts.filter_map(|text| text.lines().find_map(|line| line.strip_prefix("Model:")).map(str::to_owned)).collect()
+}
+
+/// As the setting `gpus`. Cards of several models stay untyped, since the settings could not say which is which.
+fn cards(models: &[String]) -> String {
+    let Some(first) = models.first() else { return "{}".to_owned() };
+    let mut words = first.split(|c: char| !c.is_ascii_alphanumeric());
+    let number = words.find(|word| word.contains(|c: char| c.is_ascii_digit()));
+    let model = number.filter(|_| models.iter().all(|model| model == first)).map(str::to_lowercase);
+    // A bare number, as in "RTX 4090", would read as a count in `--gres`.
+    let model = model.filter(|name| name.starts_with(|c: char| c.is_ascii_alphabetic()));
+    format!("{{ {} = {} }}", model.as_deref().unwrap_or(UNTYPED_GPU), models.len())
+}
+
 pub fn preset_text(name: &str) -> Result<String> {
     let names = || PRESETS.iter().map(|(name, _)| *name);
     let (_, text) = PRESETS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
@@ -51,6 +69,21 @@ pub fn preset_text(name: &str) -> Result<String> {
     let (cpus, memory) = this_machine()?;
     Ok(text
         .replace("{host}", host.split('.').next().unwrap_or("localhost"))
+        .replace("{gpus}", &cards(&nvidia_models()))
         .replace("{cpus}", &cpus.to_string())
         .replace("{memory}", &format!("{}M", memory.mib())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cards_are_typed_only_where_that_is_plain() {
+        let setting = |models: &[&str]| cards(&Vec::from_iter(models.iter().map(|model| format!("\t {model}"))));
+        assert_eq!(setting(&["NVIDIA A100-SXM4-40GB"; 4]), "{ a100 = 4 }");
+        assert_eq!(setting(&["NVIDIA GeForce RTX 4090"]), "{ gpu = 1 }");
+        assert_eq!(setting(&["Tesla T4", "NVIDIA A40"]), "{ gpu = 2 }");
+        assert_eq!(setting(&[]), "{}");
+    }
 }

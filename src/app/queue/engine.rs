@@ -406,7 +406,7 @@ impl Engine {
     fn launch(&self, job: &Job) -> Result<Launch> {
         let (spec, view) = (&job.spec, self.core.view(job.number, false).unwrap_or_default());
         let shares = job.run.as_ref().map(|run| run.shares.clone()).unwrap_or_default();
-        let allocation = Allocation::new(&view, shares, &self.core.policy().cluster.name, &self.site.directory);
+        let allocation = Allocation::new(&view, shares, &self.core.policy().cluster, &self.site.directory);
         let batch =
             (!spec.interactive).then(|| saved::payload(&self.db, job.submission())).transpose()?.map(|payload| {
                 let [stdin, stdout, stderr] = environment::batch_files(job, &allocation.names, allocation.first_node());

@@ -91,7 +91,7 @@ fn advantage(other: &JobView, own: &JobView, cluster: &Cluster) -> String {
     let points = |view: &JobView| {
         let spec = &view.job.spec;
         let by_hand = [
-            ("nice", -f64::from(spec.nice)),
+            ("not being lowered with --nice", -f64::from(spec.nice)),
             ("not asking for far more memory than it uses", -f64::from(spec.penalty)),
         ];
         view.factors.clone().unwrap_or_default().weighed(&cluster.priority).into_iter().chain(by_hand)

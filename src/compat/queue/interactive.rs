@@ -22,12 +22,12 @@ const SRUN_OPTIONS: &[options::Spec] = &[
     flag(&["pty"], ' ', "Give the first task a terminal"),
     flag(&["label"], 'l', "Put each task's number before its lines"),
     valued(&["jobid"], ' ', "Run in this job of yours"),
-    flag(&["overlap"], ' ', "Share CPUs with the job's other steps"),
+    flag(&["overlap", "external-launcher"], ' ', "Share CPUs with the job's other steps"),
     IMMEDIATE,
     flag(&["exact", "whole"], ' ', ""),
     flag(&["unbuffered"], 'u', ""),
     flag(&["preserve-env"], 'E', ""),
-    optional(&["kill-on-bad-exit"], 'K', ""),
+    optional(&["kill-on-bad-exit"], 'K', "Kill the other tasks when one fails"),
     valued(&["wait"], 'W', ""),
 ];
 

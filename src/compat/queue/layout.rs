@@ -16,7 +16,6 @@ pub const fn field<T>(letter: char, name: &'static str, title: &'static str, val
 }
 
 impl<T> Field<T> {
-    /// A job's times, which are never cut short.
     fn is_duration(&self) -> bool {
         self.title == "TIME" || self.title.starts_with("TIME_")
     }
@@ -92,7 +91,9 @@ impl<'a, T> Layout<'a, T> {
         out.push_str(&self.prefix);
         for Column { field, width, right, suffix } in &self.columns {
             let text = row.map_or_else(|| field.title.to_owned(), field.value);
-            let whole = *width == 0 || row.is_some() && field.is_duration();
+            // An amount that was cut short would read as a smaller one.
+            let whole =
+                *width == 0 || row.is_some() && (field.is_duration() || ["CPUS", "NODES"].contains(&field.title));
             let padding = std::iter::repeat_n(' ', width.saturating_sub(text.chars().count()));
             // Another user's job name must not move the cursor or break the row.
             let shown = text.chars().map(|c| if c.is_control() { '?' } else { c }).take(if whole {

@@ -163,6 +163,7 @@ pub fn run(session: &Session, parsed: &Parsed, spec: &Spec, alone: bool) -> Resu
         cards,
         nodes: names,
         overlaps,
+        all_or_none: parsed.last("kill-on-bad-exit").is_some_and(|value| value != "0"),
         is_shell: false,
         ends_job: alone,
     };
@@ -186,7 +187,7 @@ pub fn run(session: &Session, parsed: &Parsed, spec: &Spec, alone: bool) -> Resu
             let cards = if grant.cards.is_empty() { &share.cards } else { &grant.cards };
             let own = per_task.and_then(|each| cards.chunks(each.max(1) as usize).nth(local)).unwrap_or(cards);
             let variables =
-                [of_step.clone(), Allocation::task_variables(share, own, place.task, node_index, local)].concat();
+                [of_step.clone(), allocation.task_variables(share, own, place.task, node_index, local)].concat();
             let task = Task {
                 command: parsed.operands.clone(),
                 environment: allocation.environment(inherited.clone(), variables),

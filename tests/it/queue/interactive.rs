@@ -50,6 +50,11 @@ fn srun_alone_is_a_job_with_the_callers_streams_and_status() {
     let output = service.output("salloc -n2 sh -c 'srun echo $SLURM_JOB_ID; exit 4'");
     assert_eq!((output.status.code(), text(&output.stdout).as_str()), (Some(4), "5\n5\n"));
     assert_eq!(text(&output.stderr), "salloc: Granted job allocation 5\nsalloc: Relinquishing job allocation 5\n");
+    assert!(
+        service
+            .fails("srun -K -N1 -n2 sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 600'", 137)
+            .contains("task 0: Killed")
+    );
     let running = service.block("");
     assert_eq!(service.sh(&format!("srun --jobid={running} printenv SLURM_JOB_ID")), running);
 }
