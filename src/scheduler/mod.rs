@@ -17,6 +17,8 @@ mod admission;
 mod control;
 pub mod dependency;
 mod eviction;
+mod fit;
+pub mod forecast;
 pub mod job;
 mod lifecycle;
 mod limits;
@@ -79,6 +81,19 @@ pub enum Effect {
     Finished(Box<Job>),
     Changed(JobNumber),
     Forgotten(JobNumber),
+}
+
+impl Effect {
+    pub fn number(&self) -> JobNumber {
+        match self {
+            Self::Finished(job) => job.number,
+            Self::Start(number)
+            | Self::Stop(number)
+            | Self::Warn(number)
+            | Self::Changed(number)
+            | Self::Forgotten(number) => *number,
+        }
+    }
 }
 
 /// A place in the queue: the smallest goes first.

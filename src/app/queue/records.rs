@@ -2,7 +2,7 @@
 
 use crate::model::record::{Source, UNLIMITED};
 use crate::model::units::MICROS;
-use crate::model::{Bytes, Field, JobId, Member, Record, Seconds, State, TaskSet, Tres, hostlist, tres};
+use crate::model::{Bytes, Field, JobId, Member, Record, Seconds, State, TaskSet, Timestamp, Tres, hostlist, tres};
 use crate::runner::messages::{StepReport, Used};
 use crate::scheduler::{Job, Outcome};
 
@@ -53,6 +53,7 @@ fn row_as(cluster: &str, job: &Job, id: &JobId, requested: Option<&Tres>) -> Rec
     row.set_number(Field::Restarts, job.restarts.into());
     row.set_time(Field::Submit, job.submit);
     row.put_number(Field::Eligible, job.eligible.map(|time| time.0));
+    row.put_number(Field::NeverEligible, job.eligible.is_none().then_some(1));
     let limit = job.run.as_ref().map_or(spec.time, |run| run.limit).filter(|limit| limit.0 > 0);
     row.set_number(Field::TimeLimit, limit.map_or(UNLIMITED, |limit| limit.0));
     if let Some(requested) = requested {
@@ -73,20 +74,30 @@ fn row_as(cluster: &str, job: &Job, id: &JobId, requested: Option<&Tres>) -> Rec
     row
 }
 
-pub(super) fn job_row(cluster: &str, job: &Job, requested: Option<&Tres>) -> Record {
-    row_as(cluster, job, &job.id(), requested)
+/// Of two rows of a job that has not ended, the store believes the one that has waited or run longer.
+fn as_of(mut row: Record, job: &Job, now: Timestamp) -> Record {
+    match job.live_run() {
+        Some(_) => row.set_number(Field::Elapsed, job.elapsed(now).0),
+        None => row.set_number(Field::Planned, (now - job.eligible.unwrap_or(job.submit)).0.max(0)),
+    }
+    row
+}
+
+pub(super) fn live_row(cluster: &str, job: &Job, requested: Option<&Tres>, now: Timestamp) -> Record {
+    as_of(row_as(cluster, job, &job.id(), requested), job, now)
 }
 
 /// The one row of an array's waiting tasks.
-pub(super) fn array_row(cluster: &str, job: &Job, requested: Option<&Tres>) -> Record {
+pub(super) fn array_row(cluster: &str, job: &Job, requested: Option<&Tres>, now: Timestamp) -> Record {
     let tasks = TaskSet::parse(&job.spec.array).unwrap_or_default().to_string();
     let waiting = Job { run: None, outcome: None, ..job.clone() };
-    row_as(cluster, &waiting, &JobId { number: job.submission(), member: Member::Tasks(tasks) }, requested)
+    let id = JobId { number: job.submission(), member: Member::Tasks(tasks) };
+    as_of(row_as(cluster, &waiting, &id, requested), &waiting, now)
 }
 
 /// The rows of a run that has ended: the job's, then its steps'.
 pub(super) fn finished_rows(cluster: &str, job: &Job, requested: Option<&Tres>, steps: &[StepReport]) -> Vec<Record> {
-    let mut row = job_row(cluster, job, requested);
+    let mut row = row_as(cluster, job, &job.id(), requested);
     if !steps.is_empty() {
         set_cpu_time(&mut row, steps.iter().flat_map(|step| &step.tasks));
         let worst = steps.iter().filter(|step| !step.request.is_shell).map(|step| step.outcome.exit).max();

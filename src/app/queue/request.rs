@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{JobId, JobNumber, State, Timestamp, Zone};
 use crate::runner::messages::Payload;
+use crate::scheduler::forecast::Forecast;
 use crate::scheduler::job::Reach;
 use crate::scheduler::machine::{Closures, Reservation};
-use crate::scheduler::status::{Forecast, JobView, NodeView};
+use crate::scheduler::status::{JobView, NodeView};
 use crate::scheduler::{Control, Denial, Job, Refusal, Spec};
 use crate::site::scheduling::Signal;
 use crate::site::{Cluster, Role};

@@ -3,8 +3,9 @@
 use crate::fairshare::explain::Explanation as Answer;
 use crate::model::{Bytes, Seconds, Table, Timestamp, tres};
 use crate::row;
+use crate::scheduler::forecast::Explanation;
 use crate::scheduler::job::Holder;
-use crate::scheduler::status::{Explanation, JobView, Wait};
+use crate::scheduler::status::{JobView, Wait};
 use crate::site::Cluster;
 
 use super::Moment;

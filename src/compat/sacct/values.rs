@@ -144,7 +144,7 @@ fn push_thousands(out: &mut String, amount: i64) {
 /// How long a job waited. Under its old names, the column behaves as it did in the Slurm that had them.
 pub fn planned(job: &Record, now: Timestamp, old_name: bool) -> Option<i64> {
     let Some(eligible) = job.number(Field::Eligible) else {
-        return job.number(Field::Planned).or(job.has(Field::NeverEligible).then_some(0));
+        return if job.has(Field::NeverEligible) { Some(0) } else { job.number(Field::Planned) };
     };
     let cancelled = job.number(Field::End).map(|end| if old_name { NO_START } else { end });
     Some(job.number(Field::Start).or(cancelled).unwrap_or(now.0) - eligible)

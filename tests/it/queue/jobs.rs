@@ -337,3 +337,15 @@ fn input_past_a_limit_is_refused() {
     }
     assert_eq!(service.submit("-W", ""), "1");
 }
+
+#[test]
+fn sacct_follows_changes_to_waiting_jobs() {
+    let service = Service::new();
+    service.block("-N2 --exclusive");
+    let (plain, array) = (service.submit("-H -t 20 -J zebra", ""), service.submit("-H -a 1-4", ""));
+    // Records tell time in whole seconds.
+    service.sh(&format!("sleep 1.1; scontrol update JobId={plain} TimeLimit=10 JobName=aardvark; scontrol release {plain},{array}; scancel {array}_2"));
+    let rows = service.sacct("-X -S now-1hour -s PD -E now+1minute -o JobID,JobName,Timelimit,State");
+    let waiting: Vec<&String> = rows.iter().filter(|row| row.ends_with("PENDING")).collect();
+    assert_eq!(waiting, ["2|aardvark|00:10:00|PENDING", "3_[1,3-4]|job.sh|UNLIMITED|PENDING"]);
+}

@@ -2,21 +2,20 @@
 //! transaction, and only then answers the callers and tells the runner.
 
 mod calls;
+mod commit;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
+use super::letters;
 use super::saved::{self, State};
 use super::shares::{self, LiveShares};
-use super::{letters, records};
-use crate::db::audit::{self, Actor};
-use crate::db::{self, Connection};
+use crate::db::Connection;
 use crate::fairshare::Usage;
-use crate::mail;
 use crate::model::clock::Clock;
-use crate::model::{Error, Field, JobNumber, Period, Result, Seconds, State as JobState};
+use crate::model::{Error, JobNumber, Result, State as JobState};
 use crate::runner::Runner;
 use crate::runner::environment::{self, Allocation};
 use crate::runner::messages::{Batch, Identity, Instruction, Launch, Order, Report};
@@ -28,7 +27,7 @@ use crate::store;
 const MAX_BATCH: usize = 1_000;
 const TICK: Duration = Duration::from_millis(200);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
-const HEARTBEAT: Seconds = Seconds::MINUTE;
+const STREAMING: Duration = Duration::from_millis(10);
 /// A plan that took longer than this is followed by a rest, so that a long queue leaves time for submissions.
 const CHEAP_PLAN: Duration = Duration::from_millis(2);
 const REST_PER_PLAN: u32 = 9;
@@ -71,6 +70,7 @@ pub(super) struct Engine {
     plan_after: Instant,
     last_plan_took: Duration,
     probed: Instant,
+    last_called: Instant,
     mailed_until: crate::model::Timestamp,
 }
 
@@ -117,6 +117,7 @@ impl Engine {
             plan_after: Instant::now(),
             last_plan_took: Duration::ZERO,
             probed: Instant::now(),
+            last_called: Instant::now(),
             mailed_until: now,
         };
         engine.load()?;
@@ -208,7 +209,7 @@ impl Engine {
             tracing::warn!("the accounts could not be read: {error}");
         }
         self.core.observe(Clock::System.now(), []);
-        for message in changes.try_iter().take(MAX_BATCH) {
+        for message in self.batch(changes) {
             match message {
                 Message::Change(change) => answers.push(change(self)),
                 Message::Ended(run) => match self.runner.spool.report(run) {
@@ -242,6 +243,20 @@ impl Engine {
             self.core.running().try_for_each(|job| self.runner.send(Instruction::Probe(RunName::of(job))))?;
         }
         Ok(!quit)
+    }
+
+    /// While submissions stream in, a job's end waits a moment for the next one, so that they share a sync of the disk.
+    fn batch(&mut self, changes: &Receiver<Message>) -> Vec<Message> {
+        let mut batch: Vec<Message> = changes.try_iter().take(MAX_BATCH).collect();
+        let has_caller = |batch: &[Message]| batch.iter().any(|message| matches!(message, Message::Change(_)));
+        while (1..MAX_BATCH).contains(&batch.len()) && !has_caller(&batch) {
+            let Ok(next) = changes.recv_deadline(self.last_called + STREAMING) else { return batch };
+            batch.push(next);
+        }
+        if has_caller(&batch) {
+            self.last_called = Instant::now();
+        }
+        batch
     }
 
     fn live_job(&self, run: RunName) -> Option<&Job> {
@@ -278,99 +293,9 @@ impl Engine {
         }
     }
 
-    /// A job's end, its record and its mail are one transaction. Gives back what it saved.
-    fn commit(&mut self) -> Result<Unsaved> {
-        self.collect_effects();
-        let (unsaved, core, now) = (std::mem::take(&mut self.unsaved), &self.core, self.core.now());
-        let (cluster, zone) = (&core.policy().cluster, self.site.settings.timezone);
-        let (mut rows, mut post, mut changed, mut peaks) = (Vec::new(), Vec::new(), BTreeSet::new(), Vec::new());
-        if self.mailed_until < now {
-            let period = Period { start: std::mem::replace(&mut self.mailed_until, now), end: now };
-            post.extend(core.running().flat_map(|job| letters::on_time_used(job, period)));
-        }
-        for job in unsaved.submissions.keys().filter_map(|number| core.job(*number)) {
-            changed.extend(core.members_of(&job.submission().into()));
-            rows.extend(job.task.map(|_| records::array_row(&cluster.name, job, core.requested_by(job.number))));
-        }
-        for effect in &unsaved.effects {
-            let number = match effect {
-                Effect::Finished(job) => {
-                    let report = unsaved.reports.iter().find(|(run, _)| *run == RunName::of(job));
-                    let steps = report.map_or(&[][..], |(_, report)| &report.steps);
-                    rows.extend(records::finished_rows(&cluster.name, job, core.requested_by(job.number), steps));
-                    post.extend(letters::on_end(core, job));
-                    let telling = matches!(job.state(), JobState::Completed | JobState::OutOfMemory)
-                        && cluster.queue.oversize.is_some();
-                    peaks.extend(
-                        steps
-                            .iter()
-                            .map(records::peak_of)
-                            .max()
-                            .filter(|peak| telling && peak.0 > 0)
-                            .map(|peak| (&job.spec, peak)),
-                    );
-                    job.number
-                }
-                Effect::Start(number)
-                | Effect::Stop(number)
-                | Effect::Warn(number)
-                | Effect::Changed(number)
-                | Effect::Forgotten(number) => *number,
-            };
-            post.extend(core.job(number).and_then(|job| match effect {
-                Effect::Start(_) => letters::on_start(job, zone),
-                Effect::Warn(_) => letters::on_notice(core, job, zone),
-                _ => None,
-            }));
-            changed.insert(number);
-        }
-        // An array's waiting tasks share one row until they start.
-        let has_own_row =
-            |job: &&Job| job.outcome.is_none() && (job.task.is_none() || job.run.is_some() || job.restarts > 0);
-        let live = changed.iter().filter_map(|number| core.job(*number)).filter(has_own_row);
-        rows.extend(live.map(|job| records::job_row(&cluster.name, job, core.requested_by(job.number))));
-        for row in rows.iter_mut().filter(|row| !row.is_step()) {
-            unsaved
-                .submissions
-                .get(&row.job_number())
-                .into_iter()
-                .for_each(|(_, line)| row.set_text(Field::SubmitLine, line));
-        }
-        let beat =
-            now - self.state.alive_at >= HEARTBEAT && (core.running().next().is_some() || self.state.alive_at.0 == 0);
-        if changed.is_empty() && post.is_empty() && unsaved.audit.is_empty() && !beat {
-            return Ok(unsaved);
-        }
-        (self.state.alive_at, self.state.closures) = (now, core.closures().clone());
-        db::write(&mut self.db, |db| {
-            for (number, payload) in
-                unsaved.submissions.iter().filter_map(|(number, (payload, _))| Some((number, payload.as_ref()?)))
-            {
-                saved::put_payload(db, *number, payload)?;
-            }
-            for number in changed {
-                core.job(number).map_or_else(|| saved::forget_job(db, number), |job| saved::put_job(db, job))?;
-            }
-            store::recent::append(db, &rows)?;
-            peaks.iter().try_for_each(|(spec, peak)| saved::raise_peak(db, spec, *peak))?;
-            post.iter().try_for_each(|message| mail::post(db, now, message))?;
-            unsaved
-                .audit
-                .iter()
-                .try_for_each(|(user, action, detail)| audit::record(db, Actor { user, now }, action, detail))?;
-            saved::put_state(db, &self.state)
-        })?;
-        Ok(unsaved)
-    }
-
     fn carry_out(&mut self, done: Unsaved) -> Result<()> {
         for effect in &done.effects {
-            let (Effect::Start(number) | Effect::Stop(number) | Effect::Warn(number) | Effect::Changed(number)) =
-                effect
-            else {
-                continue;
-            };
-            let Some((job, run)) = self.core.job(*number).and_then(|job| Some((job, job.live_run()?))) else {
+            let Some((job, run)) = self.core.job(effect.number()).and_then(|job| Some((job, job.live_run()?))) else {
                 continue;
             };
             let orders = match effect {
@@ -391,7 +316,8 @@ impl Engine {
                         signal.map(|signal| Order::Signal(signal, scheduler::job::Reach::Everything)),
                     ]
                 }
-                _ => [Some(Order::Limit(run.limit)), None],
+                Effect::Changed(_) => [Some(Order::Limit(run.limit)), None],
+                Effect::Finished(_) | Effect::Forgotten(_) => continue,
             };
             orders
                 .into_iter()
