@@ -1,5 +1,5 @@
 //! Links the queue's small program at a fixed address, which spares each `sbatch` some 30,000 relocations.
-//! It holds no privilege. `coreyear`, which the root launcher runs from, stays position-independent.
+//! It holds no privilege. The other programs, which may run as root, stay position-independent.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -111,7 +111,8 @@ def service(binary: Path, *setup: str) -> Iterator[None]:
         scratch, before = Path(name), dict(os.environ)
         scratch.chmod(0o755)
         shutil.copy(binary, scratch / "coreyear")
-        shutil.copy(binary.with_name("coreyear-queue"), scratch)
+        for small in ("coreyear-queue", "coreyear-launcher"):
+            shutil.copy(binary.with_name(small), scratch)
         os.environ.update(COREYEAR_DATA=f"{name}/data", PATH=f"{name}/data/bin:{name}:{os.environ['PATH']}")
         for command in setup:
             sh(f"coreyear {command} >/dev/null 2>&1")

@@ -11,7 +11,7 @@ const QUEUE_PROGRAM: &str = "coreyear-queue";
 /// Replaces our own earlier links, and never one of Slurm's programs. Says how many it made.
 pub fn make(directory: &Path) -> Result<usize> {
     let program = std::env::current_exe()?;
-    let small = Some(program.with_file_name(QUEUE_PROGRAM)).filter(|small| small.exists());
+    let small = crate::runner::program(QUEUE_PROGRAM)?;
     let is_ours = |path: &Path| {
         path.read_link()
             .is_ok_and(|target| target.file_name() == program.file_name() || target.ends_with(QUEUE_PROGRAM))
@@ -27,8 +27,7 @@ pub fn make(directory: &Path) -> Result<usize> {
     }
     std::fs::create_dir_all(directory).at_path(directory)?;
     for command in commands() {
-        let target =
-            small.as_ref().filter(|_| queue::COMMANDS.iter().any(|own| own.name == command.name)).unwrap_or(&program);
+        let target = if queue::COMMANDS.iter().any(|own| own.name == command.name) { &small } else { &program };
         // Running jobs use these links, so none may be missing even for a moment.
         let (path, new) =
             (directory.join(command.name), directory.join(format!(".{}.{}", command.name, std::process::id())));

@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, Signal};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use nix::unistd;
+use nix::unistd::{self, Gid};
 
 use super::cgroup::Delegated;
-use super::messages::{Ask, Instruction, Launch, Ready, Setup};
+use super::messages::{Ask, Identity, Instruction, Launch, Ready, Setup};
 pub use super::process::become_user;
 use super::spool::RunName;
 use super::{process, supervisor, tree, wire};
@@ -17,11 +18,16 @@ use crate::model::clock::Clock;
 use crate::model::{Result, State};
 use crate::scheduler::Outcome;
 
+/// Looking groups up costs more than starting a job does, and an array starts many for one owner.
+const REMEMBER_GROUPS: Duration = Duration::from_secs(2);
+
 struct Launcher {
     setup: Setup,
     cgroups: Option<Delegated>,
     service: UnixStream,
     lock: std::fs::File,
+    /// The last owner's groups, and when they were looked up.
+    groups: Option<(Identity, Instant, Vec<Gid>)>,
 }
 
 /// Its standard input is a socket to the service.
@@ -33,7 +39,7 @@ pub fn run() -> Result<()> {
         process::set_handling(signal, SigHandler::SigIgn);
     }
     let (setup, _) = wire::receive::<Setup>(&service)?;
-    let launcher = Launcher { lock: setup.spool.lock()?, cgroups: Delegated::find(), setup, service };
+    let mut launcher = Launcher { groups: None, lock: setup.spool.lock()?, cgroups: Delegated::find(), setup, service };
     let watching = || "watching each job's process tree, since no cgroup v2 is delegated to the service".to_owned();
     let confinement = launcher.cgroups.as_ref().map_or_else(watching, Delegated::describe);
     wire::send(&launcher.service, &Ready { as_any_user: unistd::geteuid().is_root(), confinement }, &[])?;
@@ -50,7 +56,13 @@ pub fn run() -> Result<()> {
 }
 
 impl Launcher {
-    fn launch(&self, launch: Launch) {
+    fn groups_of(&mut self, owner: Identity) -> Vec<Gid> {
+        self.groups.take_if(|(known, since, _)| *known != owner || since.elapsed() > REMEMBER_GROUPS);
+        self.groups.get_or_insert_with(|| (owner, Instant::now(), process::groups_of(owner))).2.clone()
+    }
+
+    fn launch(&mut self, launch: Launch) {
+        let groups = self.groups_of(launch.owner);
         let (run, spool) = (launch.run, &self.setup.spool);
         let started = spool.claim(run).and_then(|listener| {
             // A service that has given up root must not be able to get it back by asking for a job.
@@ -62,7 +74,7 @@ impl Launcher {
                 for inherited in [self.service.as_raw_fd(), self.lock.as_raw_fd()] {
                     let _ = unistd::close(inherited);
                 }
-                supervisor::run(&self.setup, launch, listener, cgroup).is_err().into()
+                supervisor::run(&self.setup, launch, groups, listener, cgroup).is_err().into()
             })
         });
         if let Some(error) = started.err().filter(|error| error.kind() != io::ErrorKind::AddrInUse) {
@@ -92,7 +104,7 @@ impl Launcher {
         tree::kill_marked(&spool.marker(run));
         if let Some(cgroup) = self.cgroups.as_ref().map(|cgroups| cgroups.of_run(&spool.marker(run))) {
             cgroup.kill();
-            std::thread::sleep(std::time::Duration::from_millis(50));
+            std::thread::sleep(Duration::from_millis(50));
             cgroup.remove();
         }
         self.give_up(run);

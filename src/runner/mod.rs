@@ -17,6 +17,7 @@ pub mod wire;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crossbeam_channel::Sender;
@@ -27,6 +28,12 @@ use crate::model::{Error, Result};
 
 /// The hidden subcommand that the launcher is started with.
 pub const LAUNCHER_COMMAND: &str = "launcher";
+
+/// One of the small programs that are installed beside `coreyear`, or else `coreyear`, which can do all that they do.
+pub fn program(name: &str) -> Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    Ok(Some(own.with_file_name(name)).filter(|small| small.exists()).unwrap_or(own))
+}
 
 /// The service's end of the launcher.
 pub struct Runner {
@@ -41,7 +48,7 @@ impl Runner {
         let (ours, theirs) = UnixStream::pair()?;
         let spool = setup.spool.clone();
         // In a group of its own, so that Ctrl-C at the service's terminal does not reach it.
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(program("coreyear-launcher")?);
         command
             .arg(LAUNCHER_COMMAND)
             .stdin(OwnedFd::from(theirs))

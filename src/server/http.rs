@@ -79,11 +79,16 @@ async fn request(app: web::Data<App>, http: HttpRequest, body: Bytes) -> HttpRes
         return HttpResponse::Unauthorized().body("requests are taken only on the Unix socket\n");
     };
     let (permit, (lines, mut waiting)) = (AT_ONCE.acquire().await, mpsc::channel(4));
-    let answering = std::thread::Builder::new().spawn(move || {
-        answer(&app, identity, &body, &lines);
+    let request = serde_json::from_slice(&body);
+    let is_submission = matches!(request, Ok(Request::Queue(QueueRequest::Submit { .. })));
+    let answering = move || {
+        answer(&app, identity, request, &lines);
         drop(permit);
-    });
-    if answering.is_err() {
+    };
+    // Submissions have the pool to themselves. Others may take long, or lower their thread's priority for good.
+    if is_submission {
+        actix_web::rt::task::spawn_blocking(answering);
+    } else if std::thread::Builder::new().spawn(answering).is_err() {
         return HttpResponse::ServiceUnavailable().finish();
     }
     let stream = futures::stream::poll_fn(move |context| {
@@ -94,8 +99,8 @@ async fn request(app: web::Data<App>, http: HttpRequest, body: Bytes) -> HttpRes
     response
 }
 
-fn answer(app: &App, identity: Identity, body: &[u8], lines: &mpsc::Sender<Bytes>) {
-    let request = serde_json::from_slice(body).map_err(|error| {
+fn answer(app: &App, identity: Identity, request: serde_json::Result<Request>, lines: &mpsc::Sender<Bytes>) {
+    let request = request.map_err(|error| {
         Error::input(
             format!("the service cannot read the request: {error}"),
             "check that it runs the same version as this command",

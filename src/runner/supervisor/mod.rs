@@ -55,7 +55,13 @@ struct Supervisor<'a> {
     next_sample: Instant,
 }
 
-pub(super) fn run(setup: &Setup, launch: Launch, listener: UnixListener, cgroup: Option<Cgroup>) -> io::Result<()> {
+pub(super) fn run(
+    setup: &Setup,
+    launch: Launch,
+    groups: Vec<Gid>,
+    listener: UnixListener,
+    cgroup: Option<Cgroup>,
+) -> io::Result<()> {
     // Holding the service's terminal or pipe open would keep whoever reads it waiting.
     unistd::dup2_stderr(OpenOptions::new().write(true).open("/dev/null")?)?;
     nix::sys::prctl::set_child_subreaper(true)?;
@@ -68,7 +74,7 @@ pub(super) fn run(setup: &Setup, launch: Launch, listener: UnixListener, cgroup:
     listener.set_nonblocking(true)?;
     cgroup.iter().try_for_each(|cgroup| cgroup.create(launch.allocation.cpus(), launch.allocation.memory().0))?;
     let mut supervisor = Supervisor {
-        groups: process::groups_of(launch.owner),
+        groups,
         setup,
         launch,
         cgroup,
