@@ -91,6 +91,7 @@ impl App {
             Request::Site(request) => self.site_request(db, actor, request, reply),
             Request::Store(request) => reply(self.store_request(db, actor, request)?),
             Request::Queue(request) => self.handle_queue(caller, request, reply),
+            Request::Cluster => reply(Reply::Cluster(Box::new(self.cluster(&db, None)?))),
             Request::Outbox => reply(Reply::Table(crate::mail::list(&db, &self.scope(caller), settings.timezone)?)),
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
             Request::Shares { cluster, at, detail } => reply(Reply::Shares(fairshare::shares_at(

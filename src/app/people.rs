@@ -1,5 +1,7 @@
 //! Requests about members, their fees and their groups' awards.
 
+use std::collections::BTreeSet;
+
 use super::{App, Reply, Sink};
 use crate::billing::fees;
 use crate::db::audit::{self, Actor};
@@ -91,6 +93,14 @@ impl App {
         let roster = roster::read(&import.upload, &settings.fees, import.date_order)?;
         let this_year =
             settings.timezone.date(settings.timezone.months_around(actor.now, 12, settings.fees.first_month).start);
+        let known = members::all(db)?;
+        if let Some([one, other]) = members::misspelt(known.values().chain(&roster.members)) {
+            return Err(Error::input(format!("{name}: {one} is also written {other}"), "spell each login one way"));
+        }
+        let listed: BTreeSet<&str> =
+            known.keys().chain(roster.members.iter().map(|member| &member.username)).map(String::as_str).collect();
+        let unlisted: BTreeSet<&str> =
+            roster.members.iter().flat_map(Member::pis).filter(|pi| !listed.contains(pi)).collect();
         let (added, changed) = db::write(db, |db| {
             let known = members::all(db)?;
             let (mut added, mut changed) = (0, Vec::new());
@@ -105,6 +115,12 @@ impl App {
                     ));
                 }
                 let after = before.map_or_else(|| member.clone(), |before| before.updated(member, this_year));
+                if after.closed.is_some() && after.closed < after.opened {
+                    return Err(Error::input(
+                        format!("{name}: {} would be closed before being opened", member.username),
+                        "correct one of the dates",
+                    ));
+                }
                 added += usize::from(before.is_none());
                 changed.extend((Some(&after) != before).then_some(after));
             }
@@ -118,6 +134,12 @@ impl App {
             reply(Reply::Note(format!(
                 "note: {name}: these columns were not read: {}",
                 roster.ignored_columns.join(", ")
+            )))?;
+        }
+        if !unlisted.is_empty() {
+            reply(Reply::Note(format!(
+                "note: {name}: these PIs are not members: {}",
+                Vec::from_iter(unlisted).join(", ")
             )))?;
         }
         if import.dry_run {

@@ -22,6 +22,8 @@ pub enum Request {
     About,
     Queue(QueueRequest),
     Outbox,
+    /// The default cluster's nodes, partitions and rules.
+    Cluster,
     Jobs(Selection),
     /// Which of these user or group names the site has never heard of.
     Strangers {
@@ -107,6 +109,7 @@ impl Request {
         match self {
             Self::About
             | Self::Outbox
+            | Self::Cluster
             | Self::Jobs(_)
             | Self::Strangers { .. }
             | Self::Usage(_)
@@ -134,6 +137,7 @@ pub struct About {
 pub enum Reply {
     About(About),
     Queue(QueueReply),
+    Cluster(Box<crate::site::Cluster>),
     /// A long table comes as several with the same columns.
     Table(Table),
     /// Something for the person to read that is not the result itself.

@@ -5,7 +5,7 @@ use rust_decimal::Decimal;
 
 use crate::model::{Error, Money, Result, Table};
 use crate::row;
-use crate::site::members::{Member, Term};
+use crate::site::members::{Member, Stay, Term};
 use crate::site::settings::{Fees, Proration};
 
 /// The months or days of a fee year, each as its first and last day.
@@ -27,16 +27,14 @@ struct Fee<'a> {
 
 /// A month goes by the term on its last day, just as the opening month counts in full.
 fn fee<'a>(member: &'a Member, units: &[(NaiveDate, NaiveDate)], settings: &Fees) -> Result<Option<Fee<'a>>> {
-    let is_closed_by = |day: NaiveDate| member.closed.is_some_and(|closed| closed < day);
-    if units.first().is_none_or(|(first, _)| is_closed_by(*first)) {
-        return Ok(None);
-    }
+    let Some((year_start, _)) = units.first() else { return Ok(None) };
     let (mut sum, mut charged) = (Decimal::ZERO, None::<Fee<'_>>);
-    for (_, last_day) in units
-        .iter()
-        .filter(|(first, last)| member.opened <= Some(*last) && !(settings.refund_on_closing && is_closed_by(*first)))
-    {
-        let day = member.closed.map_or(*last_day, |closed| closed.min(*last_day));
+    for (first_day, last_day) in units {
+        let paid_from = if settings.refund_on_closing { first_day } else { year_start };
+        let counts =
+            |stay: &Stay| stay.opened <= Some(*last_day) && stay.closed.is_none_or(|closed| closed >= *paid_from);
+        let Some(stay) = member.stays().filter(counts).last() else { continue };
+        let day = stay.closed.map_or(*last_day, |closed| closed.min(*last_day));
         let Some((term, category)) = member.term_on(day).and_then(|term| Some((term, term.category.as_ref()?))) else {
             continue;
         };

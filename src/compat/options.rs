@@ -47,6 +47,11 @@ impl Parsed {
         self.options.iter().rfind(|(given, _)| *given == name).map(|(_, value)| value.as_str())
     }
 
+    /// Which of these options was given last.
+    pub fn last_of(&self, names: &[&str]) -> Option<&str> {
+        self.options.iter().map(|(given, _)| *given).rfind(|given| names.contains(given))
+    }
+
     /// The items of an option that takes a list with commas, however many times it was given.
     pub fn list(&self, name: &str) -> Vec<String> {
         let values = self.options.iter().filter(|(given, _)| *given == name);

@@ -193,7 +193,13 @@ pub fn explain(
             users().count()
         );
         for level in &case.path {
-            let verdict = if case.is_over(*level) { "over its share" } else { "within its share" };
+            let verdict = match case.is_over(*level) {
+                _ if case.at(*level).level_shares == 0.0 => {
+                    "with no shares, it comes last there however little it uses"
+                }
+                true => "over its share",
+                false => "within its share",
+            };
             let (share, used) = (percent(case.at(*level).level_shares), percent(case.used(*level)));
             let _ = writeln!(
                 text,
@@ -206,6 +212,7 @@ pub fn explain(
         let heaviest = deciding.map(|level| case.heaviest(level)).unwrap_or_default();
         let forecast = [0.0, 1.0].map(|own_pace| case.recovery(deciding?, &pace, own_pace, decay));
         match deciding {
+            None if case.path.iter().any(|level| case.at(*level).level_shares == 0.0) => text.push_str("\nOnly staff can change that, by giving it shares.\n"),
             None => text.push_str("\nNo level is over its share, so nothing is holding these jobs back; those who rank higher have used still less of theirs.\n"),
             Some(level) => {
                 let group = name(case.at(level));

@@ -58,7 +58,10 @@ struct Context {
 }
 
 impl Context {
-    fn new(site: &Site, options: Options, clusters: &[String]) -> Self {
+    fn new(site: &Site, mut options: Options, clusters: &[String]) -> Self {
+        let known =
+            |given: String| clusters.iter().find(|name| name.eq_ignore_ascii_case(&given)).cloned().unwrap_or(given);
+        options.cluster = options.cluster.map(known);
         Self { zone: options.timezone.unwrap_or(site.settings.timezone), options, clusters: clusters.to_vec() }
     }
 }

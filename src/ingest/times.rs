@@ -165,6 +165,9 @@ impl Doubt {
             .into_iter()
             .min_by_key(misfit)
             .unwrap_or_default();
+        if (later_start, later_end) == (0, 0) && misfit(&(0, 0)) == misfit(&(self.start, self.end)) {
+            row.set_number(Field::HourGuessed, 1);
+        }
         row.put_number(Field::Start, start.map(|start| start + later_start));
         row.put_number(Field::End, end.map(|end| end + later_end));
     }

@@ -177,6 +177,7 @@ fields! {
     Other "other_fields" Text Always "Columns that this version does not know, as a JSON object",
     // Where the values came from.
     Sibling "sibling" Count Always "Tells apart the tasks of an array in an export that has lost their indices",
+    HourGuessed "hour_guessed" Count Always "1 where a dump's times fell in the hour that the clocks repeat, and fit both",
     IdKnown "id_known" Count Always "1 unless only JobIDRaw was given, which hides array membership",
     Source "source" Count Internal "The kind of source; see `record::Source`",
     Ranks "ranks" Text Internal "Rank of the row, and of each field that came from a lesser observation",
@@ -189,6 +190,8 @@ fields! {
     RunStart "start_time" Time Derived "When it began to hold these resources; null if it never ran",
     RunEnd "held_until" Time Derived "When it gave them up, or was last seen running",
     RunSeconds "elapsed_seconds" Seconds Derived "How long it held them, less suspension; 0 if it never ran",
+    OverBy "over_by" Time Derived "For a run that was never seen to end, when the next run of its id was submitted",
+    Continues "continues" Count Derived "1 for the rest of a run that `sacct --truncate` cut in two",
     Cpus "alloc_cpus" Count Derived "CPUs held, as Slurm counts them; 0 if it never ran",
     Nodes "alloc_nodes" Count Derived "Nodes held",
     Gpus "alloc_gpus" Count Derived "GPUs held",

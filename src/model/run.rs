@@ -13,7 +13,8 @@ impl Run {
     /// The fields that [`Run::seen`] reads.
     pub const FIELDS: FieldSet = FieldSet::of(&[Field::RunStart, Field::RunEnd, Field::RunSeconds]);
     /// The fields that [`Run::presumed`] reads, with those of [`Record::phase`] where the job may be unfinished.
-    pub const PRESUMED_FIELDS: FieldSet = Self::FIELDS.with(FieldSet::of(&[Field::TimeLimit, Field::Source]));
+    pub const PRESUMED_FIELDS: FieldSet =
+        Self::FIELDS.with(FieldSet::of(&[Field::TimeLimit, Field::Source, Field::OverBy]));
 
     /// Up to when the job was last seen. This is what is billed.
     pub fn seen(job: &Record) -> Option<Self> {
@@ -21,7 +22,7 @@ impl Run {
         Some(Self { held, suspended: held.length() - job.number(Field::RunSeconds).map_or(held.length(), Seconds) })
     }
 
-    /// A job last seen running is taken to go on until `now`, but not past its time limit.
+    /// A job last seen running is taken to go on until `now`, but not past its time limit or its next run.
     pub fn presumed(job: &Record, now: Timestamp) -> Option<Self> {
         let mut run = Self::seen(job)?;
         if job.phase() == Phase::Running {
@@ -30,7 +31,8 @@ impl Run {
                 .filter(|limit| *limit > 0)
                 .map(|limit| run.held.start + run.suspended + Seconds(limit));
             let latest = if job.source() == Source::Live { Some(Timestamp::MAX) } else { limit };
-            run.held.end = run.held.end.max(latest.unwrap_or(run.held.end).min(now));
+            run.held.end =
+                run.held.end.max(latest.unwrap_or(run.held.end).min(now).min(job.time(Field::OverBy).unwrap_or(now)));
         }
         Some(run)
     }

@@ -26,8 +26,11 @@ fn award(row: &Row) -> Result<Award, String> {
     Ok(Award {
         account: row.get("account").ok_or("account is empty; fill it in, or remove the row")?.to_owned(),
         year: row
-            .get("year")
-            .and_then(|year| year.parse().ok())
+            .number("year")
+            .ok()
+            .flatten()
+            .filter(|year| year.is_integer())
+            .and_then(|year| year.to_i32())
             .filter(|year| (1970..3000).contains(year))
             .ok_or("year is not one like 2026; give the year in which the award starts")?,
         core_years: amount("core_years")?,

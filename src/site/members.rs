@@ -29,6 +29,12 @@ pub struct Term {
     pub discount: Option<Decimal>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stay {
+    pub opened: Option<NaiveDate>,
+    pub closed: Option<NaiveDate>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub username: String,
@@ -36,14 +42,27 @@ pub struct Member {
     pub email: Option<String>,
     pub opened: Option<NaiveDate>,
     pub closed: Option<NaiveDate>,
+    /// When they were a member before, if they left and came back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Stay>,
     /// In order of date.
     pub terms: Vec<Term>,
 }
 
 impl Member {
+    /// In order of date. With no opening date, a member whose terms are all dated begins with the first.
+    pub fn stays(&self) -> impl Iterator<Item = Stay> {
+        let opened = self.opened.or(self.terms.first().and_then(|term| term.from));
+        self.earlier.iter().copied().chain([Stay { opened, closed: self.closed }])
+    }
+
     /// The first term also covers the time before it.
     pub fn term_on(&self, date: NaiveDate) -> Option<&Term> {
         self.terms.iter().rfind(|term| term.from <= Some(date)).or(self.terms.first())
+    }
+
+    pub fn pis(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().flat_map(|term| &term.sponsors).map(|sponsor| sponsor.pi.as_str())
     }
 
     /// Faculty with no PI answer for themselves.
@@ -59,11 +78,17 @@ impl Member {
 
     /// Takes what a newer roster says. Years before `this_year` keep the terms they had, unless the roster dates a change.
     pub fn updated(&self, newer: &Self, this_year: NaiveDate) -> Self {
+        if newer.closed.is_some() && self.earlier.iter().any(|stay| stay.closed == newer.closed) {
+            return self.clone();
+        }
+        let has_returned = self.closed.is_some() && newer.opened > self.closed;
+        let this_year = newer.opened.filter(|_| has_returned).unwrap_or(this_year);
         let mut terms = self.terms.clone();
-        let is_new_this_year = self.opened >= Some(this_year);
+        let is_new_this_year = self.opened >= Some(this_year) && self.earlier.is_empty();
         let restated_later = newer.terms.iter().any(|term| term.from.is_some_and(|from| from <= this_year));
         for term in newer.terms.iter().filter(|term| term.from.is_some() || is_new_this_year || !restated_later) {
-            let from = term.from.or((!is_new_this_year).then_some(this_year));
+            let since = self.opened.filter(|_| !self.earlier.is_empty()).map_or(this_year, |back| back.max(this_year));
+            let from = term.from.or((!is_new_this_year).then_some(since));
             let known = terms.iter().rfind(|known| known.from <= from).cloned().unwrap_or_default();
             let sponsors = if term.sponsors.is_empty() { known.sponsors.clone() } else { term.sponsors.clone() };
             let merged = Term {
@@ -85,10 +110,20 @@ impl Member {
             name,
             email,
             opened: newer.opened.or(self.opened),
-            closed: newer.closed.or(self.closed),
+            closed: newer.closed.or(self.closed.filter(|_| !has_returned)),
+            earlier: self.stays().take(self.earlier.len() + usize::from(has_returned)).collect(),
             terms,
         }
     }
+}
+
+/// Two spellings of one login, as member or PI, that differ only in case.
+pub fn misspelt<'a>(members: impl Iterator<Item = &'a Member>) -> Option<[&'a str; 2]> {
+    let mut spellings = std::collections::HashMap::new();
+    members.flat_map(|member| member.pis().chain([member.username.as_str()])).find_map(|name| {
+        let first = *spellings.entry(name.to_lowercase()).or_insert(name);
+        (first != name).then_some([first, name])
+    })
 }
 
 pub fn all(db: &Connection) -> Result<BTreeMap<String, Member>> {

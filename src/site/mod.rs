@@ -45,7 +45,8 @@ pub fn read_text(path: &Path) -> Result<String> {
         ));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
+        // Pasting from a page or a mail brings no-break spaces, and old Mac programs end lines with CR.
+        (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")),
         (text, _, true) => {
             let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
             Err(Error::input(

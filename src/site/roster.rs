@@ -105,6 +105,9 @@ fn add_row(
     order: Option<DateOrder>,
 ) -> Result<(), String> {
     let username = row.get("username").ok_or("username is empty; fill it in, or remove the row")?;
+    if ["total", "totals"].contains(&plain(username).as_str()) && row.get("category").is_none() {
+        return Ok(());
+    }
     if username.contains(char::is_whitespace) {
         return Err(format!("username is {username:?}; write the login name, or remove the row"));
     }

@@ -110,6 +110,26 @@ pub fn interval(job: &mut Record, resized_at: Option<i64>) {
     job.put_number(Field::RunSeconds, seconds);
 }
 
+/// Sets what two runs of one id, in order, say about each other. Call [`interval`] on both first.
+pub fn succession(earlier: &mut Record, later: &mut Record) {
+    if earlier.has(Field::Sibling) || earlier.has(Field::ArrayTasks) {
+        return;
+    }
+    let (submit, start) = (later.number(Field::Submit), later.number(Field::Start));
+    let is_resubmitted = submit > earlier.number(Field::Submit);
+    if earlier.phase() != Phase::Finished {
+        earlier.put_number(Field::OverBy, submit.filter(|_| is_resubmitted).or(start));
+    }
+    let touches = start.is_some() && start == earlier.number(Field::End);
+    if touches
+        && submit.is_some()
+        && submit == earlier.number(Field::Submit)
+        && earlier.state() != Some(State::Resizing)
+    {
+        later.set_number(Field::Continues, 1);
+    }
+}
+
 /// Sets what the job asked for and held. Call [`interval`] first.
 pub fn resources(job: &mut Record) {
     let held = job.text(Field::AllocTres).map(Resources::from_tres);

@@ -18,6 +18,7 @@ pub struct Marks {
     phase: Phase,
     from_log: bool,
     sibling: Option<i64>,
+    hour_guessed: bool,
 }
 
 /// How surely two rows are one run.
@@ -44,6 +45,7 @@ impl Marks {
             state: row.state(),
             phase,
             sibling: row.number(Field::Sibling),
+            hour_guessed: row.has(Field::HourGuessed),
             from_log: row.source() == Source::Completion,
         }
     }
@@ -60,6 +62,18 @@ impl Marks {
         self.end.or_else(|| Some(self.start?.saturating_add(self.elapsed.unwrap_or(0))))
     }
 
+    /// Whether `row` is this one with its seconds dropped, or put in the wrong one of two hours.
+    fn is_blurred_in(self, row: Self) -> bool {
+        let becomes = |blur: &dyn Fn(i64) -> i64| {
+            row.start.is_some() && [self.start, self.end].map(|time| time.map(blur)) == [row.start, row.end]
+        };
+        let same_length = self.elapsed.zip(row.elapsed).is_none_or(|(own, other)| own == other);
+        let rounded = |time: i64| time - time.rem_euclid(60);
+        let submits_fit = self.submit.zip(row.submit).is_none_or(|(own, other)| rounded(own) == other);
+        same_length
+            && (submits_fit && becomes(&rounded) || row.hour_guessed && becomes(&|time| time - CLOCK_CHANGE_SECONDS))
+    }
+
     /// `self` ranks at least as high as `row`.
     fn likeness(self, row: Self) -> Option<Likeness> {
         let equal = |a: Option<i64>, b: Option<i64>| Some(a? == b?);
@@ -73,6 +87,9 @@ impl Marks {
             // A job that is requeued and cancelled within a second leaves two rows with one end.
             let apart = submits == Some(false) && starts != Some(true) && !self.from_log && !row.from_log;
             return (!apart).then_some(Likeness::SameTime);
+        }
+        if both_finished && self.is_blurred_in(row) {
+            return Some(Likeness::Overlap);
         }
         if self.is_resizing() || row.is_resizing() {
             let within = both_finished || row.last_seen().zip(self.end).is_none_or(|(seen, end)| seen < end);

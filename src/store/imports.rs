@@ -5,7 +5,7 @@ use rusqlite::{OptionalExtension, params};
 use super::catalogue;
 use super::commit::Writer;
 use super::events::{self, Event};
-use super::reconcile::Purpose;
+use super::reconcile::{Disputes, Purpose};
 use super::rewrite::stored_frames;
 use super::spool::{self, Spool};
 use crate::db::audit::{self, Actor};
@@ -53,6 +53,7 @@ pub struct Receipt {
     pub new_jobs: i64,
     pub new_steps: i64,
     pub changed: i64,
+    pub disputes: Disputes,
     pub set_aside: Vec<SetAside>,
 }
 
@@ -96,6 +97,14 @@ impl Import {
             for earlier in outcome.effects.met.iter().filter(|earlier| **earlier != id) {
                 db.prepare_cached("INSERT INTO import_overlaps VALUES (?, ?)")?.execute([earlier, &id])?;
             }
+            // A file of the same name and length, with some of the same jobs, is the corrected one.
+            for Source { name, jobs, steps, .. } in &sources {
+                let sql = "UPDATE set_aside SET retried = ?1 WHERE retried IS NULL AND source = ?2 AND import IN (
+                               SELECT import FROM import_sources AS old JOIN import_overlaps ON earlier = import AND later = ?1
+                               WHERE source = ?2 AND ?3 - jobs - steps BETWEEN 0 AND (
+                                   SELECT count(*) FROM set_aside AS bad WHERE bad.import = old.import AND bad.source = ?2))";
+                db.prepare_cached(sql)?.execute(params![id, name, jobs + steps])?;
+            }
             events.iter().try_for_each(|event| events::insert(db, id, event))?;
             for row in &retried {
                 db.prepare_cached("UPDATE set_aside SET retried = ? WHERE id = ?")?.execute([id, *row])?;
@@ -115,6 +124,7 @@ impl Import {
             new_jobs: outcome.new_jobs,
             new_steps: outcome.new_steps,
             changed: outcome.replaced,
+            disputes: outcome.effects.disputes,
             set_aside,
         })
     }

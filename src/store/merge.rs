@@ -53,6 +53,27 @@ fn is_stale(field: Field, value: Rank, row: Rank) -> bool {
     }
 }
 
+/// Between equals the larger value is the fuller one. But `sacct -T` moves a start later, and a size that is not whole
+/// in the unit that Slurm keeps it in has been rounded for display.
+fn by_value(field: Field, a: &Record, b: &Record) -> Ordering {
+    let is_whole = |row: &Record, unit: i64| row.number(field).map(|bytes| bytes % unit == 0);
+    let by_exactness = match field {
+        Field::Start => return b.value(field).cmp(&a.value(field)),
+        Field::ReqMem | Field::ReqMemPerCpu | Field::ReqMemPerNode => is_whole(a, 1 << 20).cmp(&is_whole(b, 1 << 20)),
+        Field::MaxRss | Field::AveRss => is_whole(a, 1 << 10).cmp(&is_whole(b, 1 << 10)),
+        _ => Ordering::Equal,
+    };
+    by_exactness.then_with(|| a.value(field).cmp(&b.value(field)))
+}
+
+/// A field that decides a charge, on which two rows of one finished job disagree with nothing to say which is right.
+pub fn dispute(a: &Record, b: &Record) -> Option<Field> {
+    use Field::*;
+    let differs = |field: &Field| a.has(*field) && b.has(*field) && a.value(*field) != b.value(*field);
+    let disputed = [User, Account, Partition, Qos, AllocCpus].into_iter().find(differs)?;
+    (!a.is_step() && a.phase() == Phase::Finished && Rank::of(a) == Rank::of(b)).then_some(disputed)
+}
+
 pub fn merge(a: &Record, b: &Record) -> Record {
     let (rank_a, rank_b) = (Rank::of(a), Rank::of(b));
     let rank = rank_a.max(rank_b);
@@ -65,16 +86,11 @@ pub fn merge(a: &Record, b: &Record) -> Record {
                 .map(|(rank, _)| rank)
         };
         let (offer_a, offer_b) = (offer(a, rank_a), offer(b, rank_b));
-        // Between equals the larger value is the fuller one, but `sacct -T` moves a start later.
-        let by_value = || {
-            if field == Field::Start {
-                b.value(field).cmp(&a.value(field))
-            } else {
-                a.value(field).cmp(&b.value(field))
-            }
+        let (winner, offered) = if offer_a.cmp(&offer_b).then_with(|| by_value(field, a, b)) == Ordering::Less {
+            (b, offer_b)
+        } else {
+            (a, offer_a)
         };
-        let (winner, offered) =
-            if offer_a.cmp(&offer_b).then_with(by_value) == Ordering::Less { (b, offer_b) } else { (a, offer_a) };
         if let (Some(value), Some(offered)) = (winner.value(field), offered)
             && !is_stale(field, offered, rank)
         {

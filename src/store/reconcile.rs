@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::derive::{self, StepTotals};
 use super::identity::{self, Marks};
-use super::merge::merge;
+use super::merge::{dispute, merge};
 use super::part::PartBuilder;
 use super::spool::Row;
 use crate::model::units::digits;
@@ -30,12 +30,22 @@ pub struct Effects {
     pub met: BTreeSet<i64>,
     /// Rows without times that fit several runs.
     pub ambiguous: Packed,
+    pub disputes: Disputes,
+}
+
+/// Jobs on which two equally good rows disagreed.
+#[derive(Debug, Default)]
+pub struct Disputes {
+    pub count: usize,
+    pub example: Option<String>,
 }
 
 impl Effects {
     pub fn absorb(&mut self, other: Self) {
         self.changed |= other.changed;
         self.met.extend(other.met);
+        self.disputes.count += other.disputes.count;
+        self.disputes.example = self.disputes.example.take().into_iter().chain(other.disputes.example).min();
         (0..other.ambiguous.len()).for_each(|index| self.ambiguous.push_packed(other.ambiguous.row(index)));
     }
 }
@@ -52,7 +62,8 @@ pub struct Reconciler<'a> {
     steps: Vec<usize>,
     /// Each step with the position in `jobs` of the run it joins.
     joined: Vec<(usize, usize)>,
-    started_tasks: Vec<i64>,
+    /// Each with its end, since an old task says nothing of an array that reuses its id.
+    started_tasks: Vec<(i64, Option<i64>)>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -80,8 +91,9 @@ impl<'a> Reconciler<'a> {
             let (mut jobs, mut steps) = (std::mem::take(&mut self.jobs), std::mem::take(&mut self.steps));
             if member[0].key.is_task_range() {
                 self.trim_placeholder(&mut jobs);
-            } else if let Some(job) = jobs.first() {
-                self.started_tasks.extend(self.pool[*job].number(Field::ArrayTask));
+            } else if let Some(task) = jobs.first().and_then(|job| self.pool[*job].number(Field::ArrayTask)) {
+                let end = jobs.iter().map(|job| self.pool[*job].number(Field::End).unwrap_or(i64::MAX)).max();
+                self.started_tasks.push((task, end));
             }
             self.unify(&mut jobs, |row| (0, row.text(Field::ArrayTasks).unwrap_or_default()));
             self.unify(&mut steps, step_order);
@@ -163,7 +175,18 @@ impl<'a> Reconciler<'a> {
         for index in rows.iter().filter(|index| **index != kept) {
             let so_far = merged.as_ref().unwrap_or(&self.pool[kept]);
             if !so_far.agrees_on(&self.pool[*index], CONTENT) {
-                merged = Some(merge(so_far, &self.pool[*index]));
+                let both = merge(so_far, &self.pool[*index]);
+                if let Some(field) = dispute(so_far, &self.pool[*index]) {
+                    let [one, other, kept] = [so_far, &self.pool[*index], &both].map(|row| {
+                        row.number(field)
+                            .map_or_else(|| row.text(field).unwrap_or_default().to_owned(), |number| number.to_string())
+                    });
+                    let example =
+                        || format!("job {} has {field:?} {one} and {other}, and {kept} was kept", both.job_id());
+                    self.effects.disputes.count += 1;
+                    self.effects.disputes.example.get_or_insert_with(example);
+                }
+                merged = Some(both);
             }
         }
         let merged = merged.filter(|merged| !merged.agrees_on(&self.pool[kept], CONTENT));
@@ -191,10 +214,14 @@ impl<'a> Reconciler<'a> {
         let sets: Vec<TaskSet> = waiting.iter().filter_map(|index| tasks_of(&self.pool[*index])).collect();
         let Some(smallest) = sets.iter().min_by_key(|set| (set.tasks.len(), set.throttle)) else { return };
         let ended: Vec<TaskSet> = jobs.iter().filter_map(|index| tasks_of(&self.pool[*index])).collect();
+        let submitted = waiting.iter().map(|index| self.pool[*index].number(Field::Submit)).min().flatten();
+        let started = |task: &i64| {
+            self.started_tasks
+                .binary_search_by_key(task, |(task, _)| *task)
+                .is_ok_and(|at| self.started_tasks[at].1 >= submitted)
+        };
         let waits = |task: &i64| {
-            sets.iter().all(|set| set.contains(*task))
-                && self.started_tasks.binary_search(task).is_err()
-                && !ended.iter().any(|set| set.contains(*task))
+            sets.iter().all(|set| set.contains(*task)) && !started(task) && !ended.iter().any(|set| set.contains(*task))
         };
         let left = TaskSet {
             tasks: smallest.tasks.iter().copied().filter(waits).collect(),
@@ -245,6 +272,11 @@ impl<'a> Reconciler<'a> {
             derive::interval(job, resized_at);
             derive::resources(job);
             resized_at = job.number(Field::End).filter(|_| job.state() == Some(State::Resizing));
+        }
+        for pair in jobs.windows(2) {
+            if let Ok([earlier, later]) = self.pool.get_disjoint_mut([pair[0], pair[1]]) {
+                derive::succession(earlier, later);
+            }
         }
         let mut joined = std::mem::take(&mut self.joined);
         joined.clear();

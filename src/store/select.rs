@@ -132,7 +132,7 @@ impl Selection {
         let eligible = job.time(Field::Eligible).or((!job.has(Field::NeverEligible)).then_some(submitted));
         let start = first(&[Field::Start, Field::RunStart]);
         let end = match job.phase() {
-            Phase::Pending | Phase::Running => Timestamp::MAX,
+            Phase::Pending | Phase::Running => job.time(Field::OverBy).unwrap_or(Timestamp::MAX),
             _ => first(&[Field::End, Field::RunEnd]).unwrap_or(submitted),
         };
         let in_state = |state: &State| match state {
@@ -196,8 +196,15 @@ impl Selection {
         if candidates.is_empty() {
             return Ok(Vec::new());
         }
-        let mut fields =
-            self.fields.with(Record::ID).with(FieldSet::of(&[Submit, Eligible, NeverEligible, Start, End, State]));
+        let mut fields = self.fields.with(Record::ID).with(FieldSet::of(&[
+            Submit,
+            Eligible,
+            NeverEligible,
+            Start,
+            End,
+            State,
+            OverBy,
+        ]));
         let all_dated = jobs.has(Start) && jobs.has(End) && !self.states.contains(&crate::model::State::Suspended);
         let more = [
             (self.steps, FieldSet::of(&[FirstStep, StepCount])),

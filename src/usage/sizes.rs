@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{TRES_FIELDS, held, tres_seconds};
 use crate::db::Connection;
-use crate::model::{Field, FieldSet, Period, Record, Result, Run, Summary, Tally, Timestamp};
+use crate::model::{Field, FieldSet, Period, Record, Result, Run, Summary, Tally, Timestamp, tres};
 use crate::site::Cluster;
 use crate::site::accounts::{AssociationKey, ROOT};
 use crate::store::select::Test;
@@ -30,7 +30,7 @@ pub struct Query {
     pub tests: Vec<Test>,
 }
 
-/// For each account and each size, the count of jobs and their resource-seconds.
+/// For each account and each size in CPUs, the count of jobs and their resource-seconds.
 pub type Sizes = BTreeMap<String, BTreeMap<i64, [i64; 2]>>;
 
 struct Sum<'a> {
@@ -68,11 +68,8 @@ impl Fold for Sum<'_> {
         };
         let seconds = tres_seconds(job, run, &self.query.tres, self.period);
         if seconds > 0 {
-            sum.entry([
-                job.text(Field::Account).unwrap_or(ROOT),
-                itoa::Buffer::new().format(held(job, &self.query.tres)),
-            ])
-            .absorb(vec![1, seconds]);
+            sum.entry([job.text(Field::Account).unwrap_or(ROOT), itoa::Buffer::new().format(held(job, tres::CPU))])
+                .absorb(vec![1, seconds]);
         }
     }
 }

@@ -138,6 +138,7 @@ impl Fold for Count<'_> {
             Field::State,
             Field::Submit,
             Field::End,
+            Field::Continues,
         ]))
     }
 
@@ -158,7 +159,7 @@ impl Fold for Count<'_> {
         let never_ran = (seconds == Some(0)).then(|| job.time(Field::End).or(job.time(Field::Submit))).flatten();
         // A run is counted where it starts, so that the counts of months add up too.
         let counted_at = run.map(|run| run.held.start).or(never_ran);
-        let mut jobs = i64::from(job.state() != Some(State::Resizing));
+        let mut jobs = i64::from(job.state() != Some(State::Resizing) && !job.has(Field::Continues));
         self.scale.weigh(job, |portion| {
             let mut charge = |when: &str, jobs: i64, seconds: Option<i64>| {
                 let over = |rate: Option<f64>| Some(rate? * seconds? as f64);

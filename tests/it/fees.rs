@@ -111,3 +111,24 @@ fn a_new_roster_leaves_earlier_years_and_absent_people_alone() {
         ["a a 300.00", "b a 0.00", "c a 250.00", "d a 225.00", "e a 137.50", "g a 75.00"]
     );
 }
+
+#[test]
+fn a_member_who_comes_back_pays_again_and_keeps_the_earlier_years() {
+    let site = with_roster("username,category,pi,opened,closed\nr,Undergraduate,oak,2020-01-01,2022-05-01\n");
+    site.write("back.csv", "username,category,pi,opened\nr,Graduate,oak,2026-11-01\n");
+    for file in ["back.csv", "roster.csv", "back.csv"] {
+        site.run(&format!("members import {file}"));
+        let years = [2021, 2024, 2026].map(|year| fees(&site, &format!("--year {year}")));
+        // November to August is ten months of 300.
+        assert_eq!(years, [vec!["r oak 75.00"], vec![], vec!["r oak 250.00"]]);
+    }
+}
+
+#[test]
+fn a_total_row_is_no_member_and_a_login_has_one_spelling() {
+    let site = with_roster("username,category,pi,from\nr,Graduate,oak,2027-01-01\nTotal,,,\n");
+    assert_eq!([fees(&site, "--year 2010"), fees(&site, "--year 2026")], [vec![], vec!["r oak 200.00"]]);
+    assert_eq!(site.json("members list").len(), 1);
+    site.write("more.csv", "username,category,pi\ns,Graduate,Oak\n");
+    assert!(site.fails("members import more.csv", 1).contains("oak is also written Oak"));
+}

@@ -239,3 +239,104 @@ fn no_damaged_input_panics_a_reader_or_the_store() {
         );
     }
 }
+
+const TIMED: &str = "JobID|User|Account|State|Submit|Start|End|Elapsed|Timelimit|NCPUS\n";
+
+#[test]
+fn a_run_left_running_is_over_once_its_id_is_submitted_again() {
+    let mut site = in_any_order(&[
+        &format!("{TIMED}1|a|x|RUNNING|2025-01-30T00:00:00|2025-01-31T00:00:00|Unknown|01:00:00|7-00:00:00|10\n"),
+        &format!(
+            "{TIMED}1|a|x|COMPLETED|2025-01-31T02:00:00|2025-01-31T03:00:00|2025-01-31T04:00:00|01:00:00|7-00:00:00|10\n"
+        ),
+    ]);
+    site.now = Some("2027-01-04T00:00:00Z".to_owned());
+    // Ten CPUs until the requeue two hours later, and then for one hour.
+    let report = "sreport -nP -t hours user top start=2025-01-01 end=2025-03-01 format=login,used";
+    assert_eq!(site.run(report), "a|30\n");
+    assert_eq!(site.run("sacct -a -n -D -S 2025-02-01"), "");
+}
+
+#[test]
+fn times_without_seconds_or_in_the_repeated_hour_join_the_exact_row() {
+    let site = in_any_order(&[
+        "JobID,State,Submit,Start,End,Elapsed,NCPUS\n1,COMPLETED,1/31/2025 3:00,1/31/2025 3:00,1/31/2025 3:00,0:00:40,1\n",
+        "JobID|State|Submit|Start|End|NCPUS\n1|COMPLETED|2025-01-31T03:00:05|2025-01-31T03:00:10|2025-01-31T03:00:50|1\n",
+    ]);
+    assert_eq!(site.sql("SELECT elapsed_seconds FROM jobs"), ["40"]);
+    let site = TestSite::init("--preset local --timezone America/Toronto");
+    site.load(format!(
+        "{TIMED}2|a|x|COMPLETED|2025-11-02T01:05:00|2025-11-02T01:10:00|2025-11-02T01:20:00|00:10:00||1\n"
+    ));
+    site.load(format!("{TIMED}2|a|x|COMPLETED|1762063500|1762063800|1762064400|00:10:00||1\n"));
+    assert_eq!(site.sql("SELECT to_unixtime(start_time) FROM jobs"), ["1762063800"]);
+}
+
+#[test]
+fn a_job_cut_in_two_by_truncated_windows_is_counted_once() {
+    let row = |start: &str, end: &str| {
+        format!("{TIMED}3|a|x|COMPLETED|2025-03-04T09:00:00|2025-03-04T{start}|2025-03-04T{end}|||2\n")
+    };
+    let site = in_any_order(&[&row("10:30:00", "11:00:00"), &row("11:00:00", "12:00:00")]);
+    assert_eq!((site.json("usage")[0]["jobs"].as_i64(), site.cpu_hours()), (Some(1), 3.0));
+}
+
+#[test]
+fn rows_that_contradict_each_other_are_reported_and_an_exact_size_beats_a_rounded_one() {
+    let row = |account: &str, memory: &str| {
+        format!("JobID|Account|State|End|ReqMem\n4|{account}|COMPLETED|2025-03-04T09:00:00|{memory}\n")
+    };
+    let site = in_any_order(&[&row("zeta", "4000M"), &row("zeta", "3.91G")]);
+    assert_eq!(site.sql("SELECT req_mem_bytes / 1048576 FROM jobs"), ["4000"]);
+    site.write("corrected.psv", row("alpha", "4000M"));
+    let said = String::from_utf8(site.output("ingest corrected.psv").stderr).unwrap();
+    assert!(said.contains("job 4 has Account zeta and alpha, and zeta was kept") && said.contains("undo"), "{said}");
+}
+
+#[test]
+fn step_zero_survives_a_spreadsheet_that_took_its_id_for_a_number() {
+    for (owner, blank) in [("User", ""), ("Account", "ana")] {
+        let site = TestSite::new();
+        site.load(format!(
+            "JobID,{owner},JobName,State,Start,End,NCPUS\n\
+             100,ana,fit,COMPLETED,2025-01-31T00:00:00,2025-01-31T01:00:00,8\n\
+             100,{blank},srun,FAILED,2025-01-31T00:00:02,2025-01-31T01:00:00,1\n"
+        ));
+        assert_eq!(
+            site.run("sacct -nP -j 100 -o jobid,jobname,state,ncpus"),
+            "100|fit|COMPLETED|8\n100.0|srun|FAILED|1\n"
+        );
+    }
+}
+
+#[test]
+fn an_old_task_takes_nothing_from_a_waiting_array_that_reuses_its_id() {
+    let header = "JobID|State|Submit|End\n";
+    let site = in_any_order(&[
+        &format!("{header}10_1|COMPLETED|2020-01-01T00:00:00|2020-01-01T01:00:00\n"),
+        &format!("{header}10_[1-3]|PENDING|2025-01-01T00:00:00|Unknown\n"),
+    ]);
+    assert_eq!(site.sql("SELECT job_id FROM jobs WHERE state = 'PENDING'"), ["10_[1-3]"]);
+}
+
+#[test]
+fn loading_the_corrected_file_clears_what_it_had_set_aside() {
+    let site = TestSite::new();
+    let file = |cpus: &str| {
+        format!("JobID|State|End|NCPUS\n1|FAILED|2025-03-04T09:00:00|1\n2|FAILED|2025-03-04T09:00:00|{cpus}\n")
+    };
+    site.write("jobs.psv", file("four"));
+    site.fails("ingest jobs.psv", 3);
+    assert_eq!(site.json("imports set-aside").len(), 1);
+    site.write("jobs.psv", file("4"));
+    site.run("ingest jobs.psv");
+    assert_eq!(site.json("imports set-aside").len(), 0);
+}
+
+#[test]
+fn of_all_users_and_one_user_the_later_flag_wins() {
+    let site = TestSite::new();
+    site.load("JobID|User|State|End\n1|ana|FAILED|2025-03-04T09:00:00\n2|bo|FAILED|2025-03-04T09:00:00\n");
+    let ids = |flags: &str| site.run(&format!("sacct -nP -o jobid -S 2025-01-01 {flags}"));
+    assert_eq!([ids("-a -u bo"), ids("-u bo -a")], ["2\n", "1\n2\n"]);
+}

@@ -195,7 +195,7 @@ fn tests(client: &Client, about: &About, parsed: &Parsed) -> Result<Vec<Test>> {
     let list = |option| Some(parsed.list(option)).filter(|list| !list.is_empty());
     let mut tests = Vec::new();
     match list("user").filter(|users| !users.contains(&"-1".to_owned())) {
-        _ if parsed.has("allusers") => {}
+        _ if parsed.last_of(&["allusers", "user"]) == Some("allusers") => {}
         Some(users) => tests.push(owners(client, users, [Field::User, Field::Uid])?),
         None if about.uid != 0 && !parsed.has("jobs") && !parsed.has("user") => {
             tests.push(Test::OneOf(vec![Field::User], vec![about.user.clone()]))

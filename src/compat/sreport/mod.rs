@@ -157,6 +157,15 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         layout: Layout::new(&parsed),
         conditions,
     };
+    let is_resource = |name: &String| {
+        name.contains('/') || "all cpu mem energy node billing vmem pages".split(' ').any(|known| known == name)
+    };
+    if let Some(names) = &mut page.tres {
+        names.retain(is_resource);
+        if names.is_empty() {
+            return Err(Error::Worded("sreport: fatal: No valid TRES given".to_owned()));
+        }
+    }
     report(&mut page)?;
     page.layout.flush().map(|()| 0)
 }

@@ -164,10 +164,7 @@ impl<'a> Cells<'a> {
             return Err("JobID is missing or cut short; export again with `sacct -P`".to_owned());
         }
         if row.is_step() {
-            for field in [Field::Submit, Field::Eligible] {
-                row.put_number(field, row.number(field).filter(|time| Some(*time) != row.number(Field::Start)));
-            }
-            take_exact_traffic(row);
+            tidy_step(row);
         }
         self.doubt.resolve(row);
         if self.unstarted && !row.has(Field::Elapsed) {
@@ -181,6 +178,13 @@ impl<'a> Cells<'a> {
         }
         Ok(())
     }
+}
+
+pub fn tidy_step(step: &mut Record) {
+    for field in [Field::Submit, Field::Eligible] {
+        step.put_number(field, step.number(field).filter(|time| Some(*time) != step.number(Field::Start)));
+    }
+    take_exact_traffic(step);
 }
 
 /// The disk columns are rounded, and the usage lists have the same amounts in bytes.

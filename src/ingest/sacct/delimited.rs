@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::align::{Aligner, Alignment, MAX_EXTRA_PIECES, may_hold_line_breaks};
 use super::cells::Cells;
 use super::layout::Slot;
+use super::step_zero::StepZero;
 use super::{Dump, is_noise};
 use crate::ingest::sink::Sink;
 use crate::model::Result;
@@ -188,7 +189,7 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
     let ends_in_free_text = rows.slots().last().is_some_and(may_hold_line_breaks);
     let (mut cells, mut probe, mut pieces, mut probe_pieces) = (dump.cells(), dump.cells(), Vec::new(), Vec::new());
 
-    let mut first = 0;
+    let (mut first, mut step_zero) = (0, StepZero::default());
     while first < count {
         let mut outcome = rows.read(&mut cells, lines(first, first), &mut pieces, true);
         let mut last = first;
@@ -242,6 +243,9 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
                     last = end;
                 }
             }
+        }
+        if outcome.is_ok() && rows.quoting && dump.siblings.is_none() {
+            step_zero.restore(&mut cells.row);
         }
         dump.tell_apart(&mut cells.row);
         sink.settle(outcome, &mut cells.row, first_line + first, lines(first, last))?;

@@ -5,6 +5,7 @@ pub mod cells;
 mod delimited;
 mod fixed;
 mod layout;
+mod step_zero;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -151,7 +152,10 @@ impl Reader for Dump {
         let mut cells = self.cells();
         match &self.layout.shape {
             Shape::Delimited(delimiter) => {
-                [previous, line].iter().all(|line| delimited::is_whole_row(self, delimiter, &mut cells, line))
+                // A job's rows stay together, since one may be its step 0.
+                let mut job_of =
+                    |line| delimited::is_whole_row(self, delimiter, &mut cells, line).then(|| cells.row.job_id());
+                job_of(previous).is_some_and(|before| job_of(line).is_some_and(|job| job != before || delimiter == "|"))
             }
             // A step's id may be cut short, and is then completed from its job's.
             Shape::Fixed(spans) => {

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::super::squeue::{self, tres_text};
 use super::super::{cluster, fail, job_id, or_else, print, sinfo};
-use crate::app::Client;
 use crate::app::queue::{ClusterView, Filter};
+use crate::app::{Client, Reply, Request};
 use crate::model::{Bytes, Error, Result, Seconds, hostlist, tres};
 use crate::scheduler::job::{Memory, Per};
 use crate::scheduler::machine::Reservation;
+use crate::site::Cluster;
 use crate::site::hardware::{self, NodeGroup, Partition};
 use crate::site::scheduling::PreemptBy;
 
@@ -37,9 +38,11 @@ pub fn run(client: &Client, words: &[String], one_line: bool) -> Result<u8> {
     } else if is("nodes", 1) {
         (nodes(&Rc::new(cluster(client)?), name), "Node", "No nodes in the system")
     } else if is("partitions", 1) {
-        let view = cluster(client)?;
+        // Accounting tools ask for these, so they need no running queue.
+        let settings =
+            client.ask(Request::Cluster, |reply| if let Reply::Cluster(found) = reply { Some(found) } else { None })?;
         (
-            view.settings.partitions.iter().filter(|one| named(&one.name)).map(|one| partition(&view, one)).collect(),
+            settings.partitions.iter().filter(|one| named(&one.name)).map(|one| partition(&settings, one)).collect(),
             "Partition",
             "No partitions in the system",
         )
@@ -213,14 +216,15 @@ fn nodes(view: &Rc<ClusterView>, list: Option<&str>) -> Vec<Record> {
     rows.chunk_by(|a, b| a.nodes == b.nodes).map(record).collect()
 }
 
-fn partition(view: &ClusterView, partition: &Partition) -> Record {
+fn partition(settings: &Cluster, partition: &Partition) -> Record {
     let names: std::collections::HashSet<String> =
         hostlist::expand(&partition.nodes).unwrap_or_default().into_iter().collect();
-    let nodes = view.nodes.iter().filter(|node| names.contains(&node.name));
-    let size = hardware::capacity(&Vec::from_iter(
-        nodes.map(|node| NodeGroup { names: node.name.clone(), ..view.settings.nodes[node.group].clone() }),
-    ));
-    let (count, preemption) = (|name| size.get(name).unwrap_or(0), &view.settings.queue.preemption);
+    let within = |group: &NodeGroup| {
+        let hosts: Vec<String> = group.hosts().into_iter().filter(|host| names.contains(host)).collect();
+        (!hosts.is_empty()).then(|| NodeGroup { names: hostlist::compress(&hosts), ..group.clone() })
+    };
+    let size = hardware::capacity(&Vec::from_iter(settings.nodes.iter().filter_map(within)));
+    let (count, preemption) = (|name| size.get(name).unwrap_or(0), &settings.queue.preemption);
     let (mode, grace) = match (preemption.by, preemption.requeue) {
         (PreemptBy::Nothing, _) => ("OFF", 0),
         (_, requeue) => (if requeue { "REQUEUE" } else { "CANCEL" }, preemption.grace.0),
