@@ -4,6 +4,7 @@
 usage: accounting.py ingest COREYEAR EXPORT PEER   an export of sacct, beside PEER (`PEER EXPORT DIRECTORY`)
        accounting.py queries COREYEAR EXPORT       beside the real Slurm on PATH, which holds the jobs of EXPORT
        accounting.py scale COREYEAR                one and ten million jobs from the demo's generator
+       accounting.py invoices COREYEAR             a year of monthly invoices for 200 PIs, beside `usage`
 """
 
 import os
@@ -38,6 +39,15 @@ SCALE_QUERIES = (
     "usage --by account,month",
     "sacct -a -S 2025-01-01 -E 2026-01-01 -o ALL",
 )
+
+RATES = """
+[[billing.rate]]
+per = "core-equivalent-hour"
+price = "0.02"
+[[billing.rate]]
+per = "gpu-hour"
+price = "0.90"
+"""
 
 
 class Timing(NamedTuple):
@@ -140,6 +150,33 @@ def scale(scratch: Path, binary: str) -> None:
         )
 
 
+def invoices(scratch: Path, binary: str) -> None:
+    os.environ["COREYEAR_NOW"] = "2026-01-01T00:00:00Z"
+    site, export, clean = Site(binary, scratch), scratch / "export", scratch / "clean"
+    site.run(f"demo --export {export} --seed 7 --users 1000 --jobs 1000000 --days 365")
+    site.load_afresh(export)
+    settings = site.data / "coreyear.toml"
+    settings.write_text(settings.read_text().replace('# start = "2026-09-01"', 'start = "2025-01-01"') + RATES)
+    usage = site.first_and_later("usage --by account,month")
+    site.run("invoice charges")
+    shutil.copytree(site.data, clean)
+
+    def draft(*, keep_sums: bool) -> Timing:
+        shutil.rmtree(site.data)
+        shutil.copytree(clean, site.data, ignore=None if keep_sums else shutil.ignore_patterns("cache"))
+        os.sync()
+        return site.run("invoice draft --month 2025-01 --through 2025-12 --output csv")
+
+    drafting = median(lambda: draft(keep_sums=False), 5), median(lambda: draft(keep_sums=True), 5)
+    drafts = [line.split(",") for line in site.output.read_text().splitlines()[1:]]
+    print(f"{len(drafts)} invoices for {len({cells[2] for cells in drafts})} PIs\n")
+    print("| | `usage` ms | `invoice draft` ms | Times as long |\n|---|--:|--:|--:|")
+    for name, base, ours in zip(("First run", "With kept sums"), usage, drafting, strict=True):
+        print(f"| {name} | {1000 * base.seconds:.0f} | {1000 * ours.seconds:.0f} | {ours.seconds / base.seconds:.1f} |")
+    drawing = site.run(f"invoice export --month 2025-06 --into {scratch / 'pdf'}")
+    print(f"\nEach PDF takes {1000 * drawing.seconds / len(list((scratch / 'pdf').iterdir())):.1f} ms")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         match sys.argv[1:]:
@@ -149,6 +186,8 @@ def main() -> None:
                 queries(Path(scratch), binary, export)
             case ["scale", binary]:
                 scale(Path(scratch), binary)
+            case ["invoices", binary]:
+                invoices(Path(scratch), binary)
             case _:
                 sys.exit(__doc__)
 

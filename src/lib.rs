@@ -14,6 +14,7 @@ pub mod ingest;
 pub mod mail;
 pub mod model;
 pub mod replay;
+pub mod reports;
 pub mod runner;
 pub mod scheduler;
 pub mod server;

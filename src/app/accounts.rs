@@ -17,8 +17,8 @@ fn spelled(options: &Options) -> String {
     options.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
-pub fn list(db: &Connection, cluster: &Cluster, now: Timestamp) -> Result<Table> {
-    let tree = ShareTree::new(accounts::at(db, &cluster.name, now)?, &[], &cluster.fairshare);
+pub fn list(db: &Connection, settings: &crate::site::Settings, cluster: &Cluster, now: Timestamp) -> Result<Table> {
+    let tree = ShareTree::new(crate::site::tree::at(db, settings, cluster, now)?, &[], &cluster.fairshare);
     let row = |Association { key, parent, shares, options }: Association| {
         let text = |text: String| Some(text).filter(|text| !text.is_empty());
         row![

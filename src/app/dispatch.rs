@@ -1,14 +1,17 @@
 //! From each kind of request to the code that answers it. The caller has been authorized by now.
 
+use super::allocations::AwardImport;
 use super::people::{self, MemberImport};
 use super::request::{Report, SiteRequest, StoreRequest};
 use super::{App, Reply, Sink, accounts};
+use crate::billing::{invoices, ledger};
 use crate::db::audit::Actor;
 use crate::db::{self, Connection};
 use crate::fairshare::tracked_tres;
 use crate::model::{Error, Period, Result, Table, Timestamp};
 use crate::row;
-use crate::site::{Cluster, Scope, hardware, members};
+use crate::site::people::People;
+use crate::site::{Cluster, Scope, hardware};
 use crate::store::{self, Snapshot, care, imports};
 use crate::usage::{by_association, sizes, totals, utilization};
 
@@ -21,7 +24,10 @@ impl App {
         reply: Sink<'_>,
     ) -> Result<()> {
         let clusters: Vec<Cluster> = self.cluster_names(db)?.iter().map(|name| self.described(name)).collect();
-        let (table, note) = totals::table(totals::by_keys(snapshot, &clusters, &members::all(db)?, query)?, &query.by);
+        let (table, note) = totals::table(
+            totals::by_keys(snapshot, &clusters, &People::load(db, &self.site.settings.people)?, query)?,
+            &query.by,
+        );
         reply(Reply::Table(table))?;
         note.map_or(Ok(()), |note| reply(Reply::Note(note)))
     }
@@ -76,7 +82,7 @@ impl App {
                 })
             }
             SiteRequest::ListAccounts { cluster: name } => {
-                Reply::Table(accounts::list(&db, &cluster(name)?, actor.now)?)
+                Reply::Table(accounts::list(&db, &self.site.settings, &cluster(name)?, actor.now)?)
             }
             SiteRequest::ListQos { cluster: name } => Reply::Table(accounts::list_qos(&db, &cluster(name)?)?),
             SiteRequest::ImportAccounts { cluster, upload, from } => {
@@ -94,14 +100,13 @@ impl App {
                     reply,
                 );
             }
-            SiteRequest::ListAwards { cluster: name } => Reply::Table(people::list_awards(
-                &Snapshot::open(&self.site, &db, Scope::Everything)?,
-                &db,
-                &cluster(name)?,
-            )?),
-            SiteRequest::ImportAwards { cluster, upload } => {
-                let cluster = self.cluster_to_change(&db, cluster.as_deref())?;
-                Reply::Note(people::import_awards(&mut db, actor, &cluster.name, &upload)?)
+            SiteRequest::ImportAwards { cluster, upload, date_order, dry_run } => {
+                return self.import_awards(
+                    &mut db,
+                    actor,
+                    &AwardImport { cluster, upload, date_order, dry_run },
+                    reply,
+                );
             }
         };
         reply(answer)
@@ -120,9 +125,11 @@ impl App {
             StoreRequest::Undo { import } => {
                 imports::undo(&self.site, actor, import).map(|()| Reply::Note(format!("Import {import} is undone.")))?
             }
-            StoreRequest::Check => match care::check(&self.site, &db)? {
-                checked if !checked.problems.is_empty() => return Err(Error::Worded(checked.problems.join("\n"))),
-                checked => {
+            StoreRequest::Check => match (care::check(&self.site, &db)?, ledger::problems(&db)?) {
+                (checked, unbalanced) if !checked.problems.is_empty() || !unbalanced.is_empty() => {
+                    return Err(Error::Worded([checked.problems, unbalanced].concat().join("\n")));
+                }
+                (checked, _) => {
                     let row = row!["ok", checked.files as u64, checked.jobs, checked.steps, store::paused(&db)?];
                     Reply::Table(Table {
                         rows: vec![row],
@@ -137,8 +144,18 @@ impl App {
                     .collect();
                 Reply::Table(Table { rows, ..Table::new(["jobs", "steps"]) })
             }
-            StoreRequest::Resume { last_job_id } => {
-                db::write(&mut db, |db| care::resume(db, actor, last_job_id))?;
+            StoreRequest::Resume { last_job_id, last_invoice, last_credit_note } => {
+                db::write(&mut db, |db| {
+                    if !store::paused(db)? {
+                        return Err(Error::input(
+                            "this directory is not paused",
+                            "--confirm follows `coreyear restore DIR`",
+                        ));
+                    }
+                    invoices::skip_to(db, true, last_invoice)?;
+                    invoices::skip_to(db, false, last_credit_note)?;
+                    care::resume(db, actor, last_job_id)
+                })?;
                 Reply::Note("The pause is over.".to_owned())
             }
         })

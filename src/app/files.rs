@@ -63,6 +63,8 @@ impl App {
     ) -> Result<Ingested> {
         Self::authorize(caller, Role::Staff)?;
         let clusters = self.cluster_names(&self.site.db()?)?;
+        let options =
+            Options { date: options.date.or(Some(self.site.settings.timezone.date(self.clock.now()))), ..options };
         let loaded = ingest::read(&self.site, paths, options, &clusters, progress)?;
         progress.set_message("merging");
         self.commit(caller, loaded, &clusters)

@@ -1,19 +1,25 @@
 //! One request type per operation, and [`App::handle`], the only place that decides who may do what.
 
 mod accounts;
+mod allocations;
 mod client;
 mod clusters;
 mod dispatch;
 mod files;
+mod invoice_request;
+mod invoicing;
 mod people;
 pub mod queue;
 pub mod remote;
 mod request;
+mod roles;
 mod sql;
 
 pub use client::Client;
 pub use files::Ingested;
+pub use invoice_request::{Format, InvoiceRequest};
 pub use request::{About, AssociationChange, Reply, Report, Request, SiteRequest, StoreRequest};
+pub use roles::RoleRequest;
 pub use sql::WORKER_COMMAND;
 
 use crate::db::audit::{self, Actor};
@@ -87,7 +93,17 @@ impl App {
                 report,
             )?),
             Request::Sql { query, as_parquet } => self.sql(&query, as_parquet, reply),
-            Request::Fees { year, prorate } => self.fees(&db, year, prorate, reply),
+            Request::Invoice(request) => {
+                self.invoice_request(db, caller, actor, request)?.into_iter().try_for_each(reply)
+            }
+            Request::Role(request) => reply(self.role_request(db, caller, actor, request)?),
+            Request::Awards { cluster } => {
+                reply(Reply::Table(self.list_awards(&db, caller, cluster.as_deref(), now)?))
+            }
+            Request::Storage { user } => reply(Reply::Storage(self.storage(&db, caller, user.as_deref(), now)?)),
+            Request::Notices { idle, dry_run } => {
+                reply(Reply::Table(self.notices(&mut { db }, now, idle.as_ref(), dry_run)?))
+            }
             Request::Site(request) => self.site_request(db, actor, request, reply),
             Request::Store(request) => reply(self.store_request(db, actor, request)?),
             Request::Queue(request) => self.handle_queue(caller, request, reply),

@@ -1,23 +1,20 @@
-//! Requests about members, their fees and their groups' awards.
+//! Requests about the roster.
 
 use std::collections::BTreeSet;
 
 use super::{App, Reply, Sink};
-use crate::billing::fees;
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
 use crate::model::{Error, Field, FieldSet, Result, Table};
 use crate::row;
 use crate::site::members::{self, Member};
-use crate::site::settings::{Fees, Proration};
+use crate::site::roster;
 use crate::site::sheet::{DateOrder, Upload};
-use crate::site::{Cluster, awards, roster};
 use crate::store::Snapshot;
-use crate::usage::totals::{self, Key, in_years};
 
 /// In the roster's own columns, so that it can be edited and loaded again.
 fn table<'a>(members: impl Iterator<Item = &'a Member>) -> Table {
-    let mut table = Table::new(roster::HEADINGS.iter().map(|names| names[0]));
+    let mut table = Table::new(roster::HEADINGS.iter().map(|names| names[0]).take_while(|name| *name != "first_name"));
     let text = |value: Option<&dyn ToString>| value.map(ToString::to_string);
     for member in members {
         for term in &member.terms {
@@ -38,7 +35,10 @@ fn table<'a>(members: impl Iterator<Item = &'a Member>) -> Table {
                     closed,
                     discount,
                     from,
-                    share
+                    share,
+                    sponsor.and_then(|sponsor| sponsor.approved),
+                    member.funding_code.as_deref(),
+                    Some(member.accounts.join(" ")).filter(|accounts| !accounts.is_empty())
                 ]);
             }
         }
@@ -130,12 +130,6 @@ impl App {
             }
             Ok((added, changed))
         })?;
-        if !roster.ignored_columns.is_empty() {
-            reply(Reply::Note(format!(
-                "note: {name}: these columns were not read: {}",
-                roster.ignored_columns.join(", ")
-            )))?;
-        }
         if !unlisted.is_empty() {
             reply(Reply::Note(format!(
                 "note: {name}: these PIs are not members: {}",
@@ -145,82 +139,18 @@ impl App {
         if import.dry_run {
             reply(Reply::Table(table(changed.iter())))?;
         }
-        let (counts, outcome) = (
-            [added, changed.len() - added, roster.members.len() - changed.len()],
-            if import.dry_run { " Nothing was saved." } else { "" },
+        let summary = format!(
+            "{added} added, {} changed, {} as before",
+            changed.len() - added,
+            roster.members.len() - changed.len()
         );
-        reply(Reply::Note(format!(
-            "{name}: {} added, {} changed, {} as before.{outcome}",
-            counts[0], counts[1], counts[2]
-        )))
-    }
-
-    pub(super) fn fees(&self, db: &Connection, year: i32, prorate: Option<Proration>, reply: Sink<'_>) -> Result<()> {
-        let settings =
-            Fees { prorate: prorate.unwrap_or(self.site.settings.fees.prorate), ..self.site.settings.fees.clone() };
-        let members = members::all(db)?;
-        reply(Reply::Table(fees::table(members.values(), year, &settings)?))?;
-        let unpriced: Vec<&str> = members
-            .values()
-            .filter(|member| member.terms.iter().all(|term| term.category.is_none()))
-            .map(|member| member.username.as_str())
-            .collect();
-        match unpriced.as_slice() {
-            _ if members.is_empty() => reply(Reply::Note(
-                "note: there are no members; load a roster with `coreyear members import FILE`".to_owned(),
-            )),
-            [] => Ok(()),
-            [first, ..] => reply(Reply::Note(format!(
-                "note: members with no category have no fee: {} of them, such as {first}",
-                unpriced.len()
-            ))),
-        }
+        import_notes(name, &roster.ignored_columns, &summary, import.dry_run, reply)
     }
 }
 
-pub fn import_awards(db: &mut Connection, actor: Actor<'_>, cluster: &str, upload: &Upload) -> Result<String> {
-    let awards = awards::read(upload)?;
-    db::write(db, |db| {
-        for award in &awards {
-            awards::put(db, cluster, award)?;
-            audit::record(db, actor, "set award", &format!("{cluster}: {award:?}"))?;
-        }
-        Ok(format!("{}, for {cluster}: {} awards", upload.name, awards.len()))
-    })
-}
-
-/// An award to `rrg-a` also covers `rrg-a_cpu` and `rrg-a_gpu`.
-pub fn list_awards(snapshot: &Snapshot, db: &Connection, cluster: &Cluster) -> Result<Table> {
-    let query = totals::Query { by: vec![Key::Account, Key::AwardYear], ..Default::default() };
-    let used = totals::by_keys(snapshot, std::slice::from_ref(cluster), &Default::default(), &query)?;
-    let mut table = Table::new([
-        "account",
-        "year",
-        "core_years",
-        "used_core_years",
-        "used_core_equivalent_years",
-        "rgu_years",
-        "used_rgu_years",
-    ]);
-    for award in awards::all(db, &cluster.name)? {
-        let mut sum = totals::Totals::default();
-        let accounts =
-            ["", "_cpu", "_gpu"].map(|suffix| vec![format!("{}{suffix}", award.account), award.year.to_string()]);
-        accounts
-            .iter()
-            .filter_map(|key| used.get(key))
-            .for_each(|totals| crate::model::Summary::absorb(&mut sum, totals.clone()));
-        let [cores, equivalents, rgu] = [sum.cores, sum.core_equivalents, sum.rgu()]
-            .map(|amount| in_years(amount.or((sum.jobs == 0).then_some(0.0))));
-        table.rows.push(row![
-            award.account,
-            i64::from(award.year),
-            award.core_years,
-            cores,
-            equivalents,
-            award.rgu_years,
-            rgu
-        ]);
+pub fn import_notes(name: &str, ignored: &[String], summary: &str, dry_run: bool, reply: Sink<'_>) -> Result<()> {
+    if !ignored.is_empty() {
+        reply(Reply::Note(format!("note: {name}: these columns were not read: {}", ignored.join(", "))))?;
     }
-    Ok(table)
+    reply(Reply::Note(format!("{name}: {summary}.{}", if dry_run { " Nothing was saved." } else { "" })))
 }

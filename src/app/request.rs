@@ -9,7 +9,6 @@ use crate::fairshare::{Detail, Shares};
 use crate::model::{Field, Packed, Period, Table, Timestamp, Zone};
 use crate::site::Role;
 use crate::site::accounts::{AssociationKey, Options};
-use crate::site::settings::Proration;
 use crate::site::sheet::{DateOrder, Upload};
 use crate::store::select::Selection;
 use crate::usage::by_association::Used;
@@ -50,9 +49,19 @@ pub enum Request {
         query: String,
         as_parquet: bool,
     },
-    Fees {
-        year: i32,
-        prorate: Option<Proration>,
+    Invoice(super::InvoiceRequest),
+    Role(super::RoleRequest),
+    Awards {
+        cluster: Option<String>,
+    },
+    /// The latest readings of a user and their groups. Only staff may name another user, or none.
+    Storage {
+        user: Option<String>,
+    },
+    /// With `idle`, purge notices; without, whatever else has fallen due.
+    Notices {
+        idle: Option<std::collections::BTreeMap<String, crate::ingest::file_ages::IdleFiles>>,
+        dry_run: bool,
     },
     Site(SiteRequest),
     Store(StoreRequest),
@@ -77,8 +86,7 @@ pub enum SiteRequest {
     PutAssociation { cluster: Option<String>, change: AssociationChange },
     ListMembers,
     ImportMembers { upload: Upload, date_order: Option<DateOrder>, dry_run: bool, must_exist: Option<bool> },
-    ListAwards { cluster: Option<String> },
-    ImportAwards { cluster: Option<String>, upload: Upload },
+    ImportAwards { cluster: Option<String>, upload: Upload, date_order: Option<DateOrder>, dry_run: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -101,7 +109,7 @@ pub enum StoreRequest {
     Undo { import: i64 },
     Check,
     Files,
-    Resume { last_job_id: i64 },
+    Resume { last_job_id: i64, last_invoice: i64, last_credit_note: i64 },
 }
 
 impl Request {
@@ -110,14 +118,18 @@ impl Request {
             Self::About
             | Self::Outbox
             | Self::Cluster
+            | Self::Awards { .. }
+            | Self::Storage { .. }
             | Self::Jobs(_)
             | Self::Strangers { .. }
             | Self::Usage(_)
             | Self::Report { .. }
             | Self::Shares { .. }
             | Self::ExplainShare { .. } => Role::User,
-            Self::Sql { .. } | Self::Fees { .. } | Self::Site(_) | Self::Store(_) | Self::Audit => Role::Staff,
+            Self::Sql { .. } | Self::Notices { .. } | Self::Site(_) | Self::Store(_) | Self::Audit => Role::Staff,
             Self::Queue(request) => request.needs(),
+            Self::Invoice(request) => request.needs(),
+            Self::Role(request) => request.needs(),
         }
     }
 }
@@ -144,6 +156,11 @@ pub enum Reply {
     Note(String),
     /// The next bytes of a file.
     Bytes(Vec<u8>),
+    File {
+        name: String,
+        bytes: Vec<u8>,
+    },
+    Storage(Vec<crate::store::storage::Reading>),
     Jobs(Packed),
     Names(Vec<String>),
     Shares(Shares),

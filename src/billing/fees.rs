@@ -1,91 +1,198 @@
-//! Yearly fees, prorated by month or by day.
+//! Yearly fees, prorated by month or by day, with their reductions.
+
+use std::collections::HashMap;
 
 use chrono::{Months, NaiveDate};
+use rusqlite::params;
 use rust_decimal::Decimal;
 
-use crate::model::{Error, Money, Result, Table};
-use crate::row;
+use crate::db::audit::{self, Actor};
+use crate::db::{self, Connection};
+use crate::model::{Error, Money, Result};
 use crate::site::members::{Member, Stay, Term};
 use crate::site::settings::{Fees, Proration};
 
-/// The months or days of a fee year, each as its first and last day.
-fn units(first: NaiveDate, proration: Proration) -> Vec<(NaiveDate, NaiveDate)> {
-    let month = |index: u32| first.checked_add_months(Months::new(index));
-    match proration {
-        Proration::Month => (0..12).filter_map(|index| Some((month(index)?, month(index + 1)?.pred_opt()?))).collect(),
-        Proration::Day => first.iter_days().take_while(|day| Some(*day) < month(12)).map(|day| (day, day)).collect(),
-    }
+/// A part of a person's fee for a year that is not charged.
+#[derive(Clone, Debug)]
+pub struct Reduction {
+    /// The PI who dropped the person, and so owes nothing for them. Empty for a reduction of the whole fee.
+    pub pi: String,
+    pub percent: Decimal,
+    pub granted_by: String,
+    pub reason: String,
 }
 
-struct Fee<'a> {
-    amount: Money,
-    units_charged: usize,
-    /// The last term that was charged, which decides who pays.
-    term: &'a Term,
-    last_day: NaiveDate,
+/// Takes the place of an earlier one for the same person, year and PI.
+pub fn reduce(db: &Connection, actor: Actor<'_>, user: &str, year: i32, reduction: &Reduction) -> Result<()> {
+    let Reduction { pi, percent, granted_by, reason } = reduction;
+    db.execute(
+        "INSERT OR REPLACE INTO reductions VALUES (?, ?, ?, ?, ?, ?)",
+        params![user, year, pi, percent.to_string(), granted_by, reason],
+    )?;
+    audit::record(
+        db,
+        actor,
+        if pi.is_empty() { "reduce fee" } else { "drop member" },
+        &format!("{user}, {year}: {percent} % by {granted_by}: {reason}"),
+    )
 }
 
-/// A month goes by the term on its last day, just as the opening month counts in full.
-fn fee<'a>(member: &'a Member, units: &[(NaiveDate, NaiveDate)], settings: &Fees) -> Result<Option<Fee<'a>>> {
-    let Some((year_start, _)) = units.first() else { return Ok(None) };
-    let (mut sum, mut charged) = (Decimal::ZERO, None::<Fee<'_>>);
-    for (first_day, last_day) in units {
-        let paid_from = if settings.refund_on_closing { first_day } else { year_start };
-        let counts =
-            |stay: &Stay| stay.opened <= Some(*last_day) && stay.closed.is_none_or(|closed| closed >= *paid_from);
-        let Some(stay) = member.stays().filter(counts).last() else { continue };
-        let day = stay.closed.map_or(*last_day, |closed| closed.min(*last_day));
-        let Some((term, category)) = member.term_on(day).and_then(|term| Some((term, term.category.as_ref()?))) else {
-            continue;
+/// Consecutive months or days at one price.
+pub struct Stretch<'a> {
+    pub first: NaiveDate,
+    pub last: NaiveDate,
+    pub units: usize,
+    pub term: &'a Term,
+    pub price: Money,
+}
+
+/// One PI's part of one person's fee.
+pub struct FeePart<'a> {
+    pub member: &'a Member,
+    pub pi: Option<&'a str>,
+    pub category: &'a str,
+    pub first_day: NaiveDate,
+    /// The sum, in words.
+    pub basis: String,
+    pub amount: Money,
+}
+
+pub struct FeeYear<'a> {
+    pub year: i32,
+    settings: &'a Fees,
+    /// Its months or days, each as its first and last day.
+    units: Vec<(NaiveDate, NaiveDate)>,
+    charged_from: NaiveDate,
+    reductions: HashMap<String, Vec<Reduction>>,
+}
+
+impl<'a> FeeYear<'a> {
+    /// `year` is the one in which the fee year starts. Months or days that end before `charged_from` are free.
+    pub fn load(db: &Connection, settings: &'a Fees, year: i32, charged_from: Option<NaiveDate>) -> Result<Self> {
+        let first = NaiveDate::from_ymd_opt(year, settings.first_month, 1).filter(|_| (1969..3000).contains(&year));
+        let first = first
+            .ok_or_else(|| Error::Usage(format!("{year} is not a year; give the one in which the fee year starts")))?;
+        let month = |index: u32| first.checked_add_months(Months::new(index));
+        let units = match settings.prorate {
+            Proration::Month => {
+                (0..12).filter_map(|index| Some((month(index)?, month(index + 1)?.pred_opt()?))).collect()
+            }
+            Proration::Day => {
+                first.iter_days().take_while(|day| Some(*day) < month(12)).map(|day| (day, day)).collect()
+            }
         };
-        let price = settings.prices.get(category).ok_or_else(|| {
-            Error::input(
-                format!("{} is in the category {category:?}, which has no price", member.username),
-                "add it to [fees.prices] in coreyear.toml",
-            )
-        })?;
-        sum += price.decimal() * (Decimal::ONE_HUNDRED - term.discount.unwrap_or_default());
-        let amount = Money::rounded(sum / Decimal::from(100 * units.len()));
-        charged =
-            Some(Fee { amount, units_charged: charged.map_or(0, |fee| fee.units_charged) + 1, term, last_day: day });
+        let mut reductions = HashMap::<_, Vec<_>>::new();
+        let rows = db::rows(
+            db,
+            "SELECT user, pi, percent, granted_by, reason FROM reductions WHERE year = ?",
+            [year],
+            |row| {
+                let percent = row.get::<_, String>(2)?.parse().unwrap_or_default();
+                Ok((row.get(0)?, Reduction { pi: row.get(1)?, percent, granted_by: row.get(3)?, reason: row.get(4)? }))
+            },
+        )?;
+        rows.into_iter().for_each(|(user, reduction)| reductions.entry(user).or_default().push(reduction));
+        Ok(Self { year, settings, units, charged_from: charged_from.unwrap_or(first).max(first), reductions })
     }
-    Ok(charged)
-}
 
-/// A row for each person and each PI who pays for them. `year` is the one in which the fee year starts.
-pub fn table<'a>(members: impl Iterator<Item = &'a Member>, year: i32, settings: &Fees) -> Result<Table> {
-    let first = NaiveDate::from_ymd_opt(year, settings.first_month, 1).filter(|_| (1970..3000).contains(&year));
-    let units = units(
-        first
-            .ok_or_else(|| Error::Usage(format!("{year} is not a year; give the one in which the fee year starts")))?,
-        settings.prorate,
-    );
-    let mut table = Table::new(["user", "name", "pi", "category", "basis", "amount"]);
-    for member in members {
-        let Some(Fee { amount, units_charged, term, last_day }) = fee(member, &units, settings)? else { continue };
-        let mut payers: Vec<(Option<&str>, Decimal)> =
-            term.sponsors.iter().filter_map(|sponsor| Some((Some(sponsor.pi.as_str()), sponsor.share?))).collect();
-        payers.extend(payers.is_empty().then(|| (member.pi_on(last_day), Decimal::ONE_HUNDRED)));
-        let parts = amount.split(&payers.iter().map(|(_, share)| *share).collect::<Vec<_>>());
-        for ((pi, share), part) in payers.into_iter().zip(parts) {
-            let mut basis = format!(
-                "{units_charged} of {} {}",
-                units.len(),
-                if settings.prorate == Proration::Month { "months" } else { "days" }
-            );
-            basis.extend(
-                term.discount.filter(|discount| !discount.is_zero()).map(|discount| format!(", {discount} % off")),
-            );
-            basis.extend((share != Decimal::ONE_HUNDRED).then(|| format!(", {share} % of {amount}")));
-            table.rows.push(row![
-                member.username.as_str(),
-                member.name.as_deref(),
-                pi,
-                term.category.as_deref(),
-                basis,
-                part
-            ]);
+    /// A month goes by the term on its last day, just as the opening month counts in full.
+    pub fn stretches<'m>(&self, member: &'m Member) -> Result<Vec<Stretch<'m>>> {
+        let mut stretches: Vec<Stretch<'m>> = Vec::new();
+        for &(first, last) in self.units.iter().filter(|(_, last)| self.charged_from <= *last) {
+            let paid_from =
+                if self.settings.refund_on_closing { first.max(self.charged_from) } else { self.charged_from };
+            let counts =
+                |stay: &Stay| stay.opened <= Some(last) && stay.closed.is_none_or(|closed| closed >= paid_from);
+            let Some(stay) = member.stays().filter(counts).last() else { continue };
+            let Some((term, category)) = member
+                .term_on(stay.closed.map_or(last, |closed| closed.min(last)))
+                .and_then(|term| Some((term, term.category.as_ref()?)))
+            else {
+                continue;
+            };
+            let unpriced = || {
+                Error::input(
+                    format!("{} is in the category {category:?}, which has no price", member.username),
+                    "add it to [fees.prices] in coreyear.toml",
+                )
+            };
+            match stretches.last_mut().filter(|stretch| std::ptr::eq(stretch.term, term)) {
+                Some(stretch) => (stretch.last, stretch.units) = (last, stretch.units + 1),
+                None => stretches.push(Stretch {
+                    first,
+                    last,
+                    units: 1,
+                    term,
+                    price: *self.settings.prices.get(category).ok_or_else(unpriced)?,
+                }),
+            }
         }
+        Ok(stretches)
     }
-    Ok(table)
+
+    pub fn reductions_of(&self, user: &str) -> &[Reduction] {
+        self.reductions.get(user).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn part_of_year(&self, units: usize) -> String {
+        format!(
+            "{units} of {} {}",
+            self.units.len(),
+            if self.settings.prorate == Proration::Month { "months" } else { "days" }
+        )
+    }
+
+    /// What the stretch costs before any reduction of the whole fee, unrounded.
+    pub fn cost(&self, stretch: &Stretch<'_>) -> Decimal {
+        self.numerator(stretch) / Decimal::from(100 * self.units.len())
+    }
+
+    fn numerator(&self, stretch: &Stretch<'_>) -> Decimal {
+        stretch.price.decimal()
+            * (Decimal::ONE_HUNDRED - stretch.term.discount.unwrap_or_default())
+            * Decimal::from(stretch.units)
+    }
+
+    /// The fee is rounded once. The last term that is charged decides who pays.
+    pub fn parts<'m>(&self, member: &'m Member) -> Result<Vec<FeePart<'m>>> {
+        let (stretches, reductions) = (self.stretches(member)?, self.reductions_of(&member.username));
+        let (Some(first), Some(last)) = (stretches.first(), stretches.last()) else { return Ok(Vec::new()) };
+        let granted = reductions.iter().find(|reduction| reduction.pi.is_empty() && !reduction.percent.is_zero());
+        let kept = Decimal::ONE_HUNDRED - granted.map_or(Decimal::ZERO, |reduction| reduction.percent);
+        let amount = Money::rounded(
+            stretches.iter().map(|stretch| self.numerator(stretch)).sum::<Decimal>() * kept
+                / Decimal::from(10_000 * self.units.len()),
+        );
+        let in_words = |stretch: &Stretch<'_>| {
+            let discount = stretch
+                .term
+                .discount
+                .filter(|discount| !discount.is_zero())
+                .map(|discount| format!(" less {discount} %"));
+            format!("{} at {}{}", self.part_of_year(stretch.units), stretch.price, discount.unwrap_or_default())
+        };
+        let mut whole = stretches.iter().map(in_words).collect::<Vec<_>>().join(" + ");
+        whole.extend(granted.map(|reduction| format!(", {} % waived", reduction.percent)));
+
+        let mut payers: Vec<(Option<&str>, Decimal)> =
+            last.term.sponsors.iter().filter_map(|sponsor| Some((Some(sponsor.pi.as_str()), sponsor.share?))).collect();
+        payers.extend(
+            payers.is_empty().then(|| (member.pi_on(last.term.from.unwrap_or(NaiveDate::MIN)), Decimal::ONE_HUNDRED)),
+        );
+        let parts = amount.split(&payers.iter().map(|(_, share)| *share).collect::<Vec<_>>());
+        let has_dropped = |pi: Option<&str>| reductions.iter().any(|reduction| Some(reduction.pi.as_str()) == pi);
+        let part = |((pi, share), part): ((Option<&'m str>, Decimal), Money)| {
+            let basis =
+                if share == Decimal::ONE_HUNDRED { whole.clone() } else { format!("{share} % of {amount}: {whole}") };
+            FeePart {
+                member,
+                pi,
+                category: last.term.category.as_deref().unwrap_or_default(),
+                first_day: first.first,
+                basis,
+                amount: part,
+            }
+        };
+        Ok(payers.into_iter().zip(parts).filter(|((pi, _), _)| !has_dropped(*pi)).map(part).collect())
+    }
 }

@@ -1,5 +1,6 @@
 //! The `coreyear` command line. It parses and renders, no more.
 
+mod billing;
 mod queue;
 mod records;
 mod render;
@@ -36,7 +37,7 @@ enum Command {
     Demo(crate::demo::Demo),
     /// Create the data directory
     Init(setup::Init),
-    /// Load job records: sacct text or JSON, jobcomp, cluster events, SWF or PBS logs
+    /// Load records: sacct text or JSON, jobcomp, cluster events, SWF, PBS logs or storage reports
     Ingest(records::Ingest),
     /// List, retry or undo imports
     #[command(subcommand)]
@@ -62,21 +63,19 @@ enum Command {
     /// The roster of people
     #[command(subcommand)]
     Members(site::Members),
-    /// Accounts' yearly awards
-    Allocations(site::OnCluster<site::Allocations>),
-    /// Each member's fee for a year
-    Fees {
-        /// The year in which the fee year starts
-        #[arg(long)]
-        year: i32,
-        /// [default: fees.prorate in the settings]
-        #[arg(long, value_enum)]
-        prorate: Option<crate::site::settings::Proration>,
-    },
+    /// Awards: target, used, pace and the projected end
+    Allocations(site::Allocations),
+    /// Each member's fee for a year, and waivers
+    Fees(billing::Fees),
+    /// Invoices, credit notes, payments and the ledger
+    #[command(subcommand)]
+    Invoice(billing::Invoice),
+    /// Put reminders, and warnings about awards, quotas and purges, into the outbox
+    Notices(billing::Notices),
     /// The clusters that this directory holds
     #[command(subcommand)]
     Clusters(site::Clusters),
-    /// Verify every file against the catalogue
+    /// Verify every file against the catalogue, and that the ledger balances
     Check,
     /// Copy the data directory to a new one, even while the service runs
     Backup { directory: PathBuf },
@@ -99,7 +98,7 @@ pub fn main() -> u8 {
 
 fn own_command(arguments: Vec<OsString>) -> Result<u8> {
     let look_alikes: String =
-        compat::commands().map(|command| format!("  {:<11} {}\n", command.name, command.about)).collect();
+        compat::commands().map(|command| format!("  {:<17} {}\n", command.name, command.about)).collect();
     let matches = Cli::command()
         .after_help(format!("Slurm's commands, each with its own --help:\n{look_alikes}"))
         .get_matches_from(arguments);
@@ -119,7 +118,9 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
         Command::Accounts(accounts) => show(accounts.request()?),
         Command::Members(members) => show(members.request()?),
         Command::Allocations(allocations) => show(allocations.request()?),
-        Command::Fees { year, prorate } => show(Request::Fees { year, prorate }),
+        Command::Fees(fees) => show(fees.request()),
+        Command::Invoice(invoice) => invoice.run(&client, output).map(|()| 0),
+        Command::Notices(notices) => show(notices.request(&client)?),
         Command::Clusters(clusters) => clusters.run(&client, output).map(|()| 0),
         Command::Check => show(Request::Store(StoreRequest::Check)),
         Command::Backup { directory } => {

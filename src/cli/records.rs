@@ -164,7 +164,7 @@ impl Usage {
         let only = [(Key::User, self.user), (Key::Account, self.account), (Key::Cluster, self.cluster)]
             .into_iter()
             .filter(|(_, names)| !names.is_empty());
-        Ok(Request::Usage(totals::Query { by: self.by, from, to, only: only.collect() }))
+        Ok(Request::Usage(totals::Query { running_until: None, by: self.by, from, to, only: only.collect() }))
     }
 }
 
@@ -222,6 +222,12 @@ pub struct Restore {
     /// The highest job id given out since the backup was made, so that none is used twice
     #[arg(long, requires = "confirm", default_value = "0", value_name = "ID")]
     last_job_id: u32,
+    /// The same for invoice numbers
+    #[arg(long, requires = "confirm", default_value = "0", value_name = "NUMBER")]
+    last_invoice: u32,
+    /// The same for credit notes
+    #[arg(long, requires = "confirm", default_value = "0", value_name = "NUMBER")]
+    last_credit_note: u32,
 }
 
 impl Restore {
@@ -229,7 +235,11 @@ impl Restore {
         let Some(backup) = self.backup else {
             return render::replies(
                 client,
-                Request::Store(StoreRequest::Resume { last_job_id: self.last_job_id.into() }),
+                Request::Store(StoreRequest::Resume {
+                    last_job_id: self.last_job_id.into(),
+                    last_invoice: self.last_invoice.into(),
+                    last_credit_note: self.last_credit_note.into(),
+                }),
                 output,
             );
         };

@@ -5,14 +5,22 @@ use std::path::{Path, PathBuf};
 use chrono::NaiveDate;
 
 use super::render::{self, Output};
-use crate::app::{AssociationChange, Client, Request, SiteRequest};
+use crate::app::{AssociationChange, Client, Request, RoleRequest, SiteRequest};
+use crate::model::error::AtPath;
 use crate::model::{Error, Result};
 use crate::site::accounts::AssociationKey;
 use crate::site::sheet::{DateOrder, Upload};
-use crate::site::{read_text, sacctmgr};
+use crate::site::{read_text, sacctmgr, workbook};
 
 fn upload(path: &Path) -> Result<Upload> {
-    Ok(Upload { name: path.display().to_string(), text: read_text(path)? })
+    let is_workbook = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("xlsx"));
+    let text = if is_workbook {
+        workbook::to_csv(std::io::BufReader::new(std::fs::File::open(path).at_path(path)?))
+            .map_err(|error| error.at(path.display()))?
+    } else {
+        read_text(path)?
+    };
+    Ok(Upload::new(&path.display().to_string(), text))
 }
 
 /// A sheet of one row from the values that were given as options.
@@ -22,10 +30,8 @@ fn one_row(cells: &[(&str, Option<&str>)]) -> Result<Upload> {
         .write_record(cells.iter().map(|(name, _)| name))
         .and_then(|()| sheet.write_record(cells.iter().map(|(_, value)| value.unwrap_or_default())));
     written.map_err(std::io::Error::from)?;
-    Ok(Upload {
-        name: "the command line".to_owned(),
-        text: String::from_utf8_lossy(&sheet.into_inner().map_err(csv::IntoInnerError::into_error)?).into_owned(),
-    })
+    let text = sheet.into_inner().map_err(csv::IntoInnerError::into_error)?;
+    Ok(Upload::new("the command line", String::from_utf8_lossy(&text).into_owned()))
 }
 
 #[derive(clap::Subcommand)]
@@ -149,6 +155,9 @@ pub struct Person {
     closed: Option<String>,
     #[arg(long, value_name = "PERCENT")]
     discount: Option<String>,
+    /// For a PI: what their invoices are charged to
+    #[arg(long, value_name = "CODE")]
+    funding_code: Option<String>,
     /// The day from which the category, PI or discount holds [default: the start of this fee year]
     #[arg(long, value_name = "DATE")]
     from: Option<String>,
@@ -156,7 +165,7 @@ pub struct Person {
 
 impl Person {
     fn request(self, must_exist: bool) -> Result<SiteRequest> {
-        let Self { username, name, email, category, pi, opened, closed, discount, from } = &self;
+        let Self { username, name, email, category, pi, opened, closed, discount, funding_code, from } = &self;
         let given = [
             ("name", name),
             ("email", email),
@@ -166,6 +175,7 @@ impl Person {
             ("closed", closed),
             ("discount", discount),
             ("from", from),
+            ("funding_code", funding_code),
         ];
         let cells: Vec<_> = [("username", Some(username.as_str()))]
             .into_iter()
@@ -180,73 +190,126 @@ impl Person {
     }
 }
 
+#[derive(clap::Args)]
+pub struct SheetFile {
+    /// CSV or xlsx
+    file: PathBuf,
+    /// How to read a date such as 03/04/2026
+    #[arg(long, value_enum)]
+    date_order: Option<DateOrder>,
+    /// The headings of a file that has none
+    #[arg(long, value_delimiter = ',', value_name = "A,B,…")]
+    columns: Vec<String>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl SheetFile {
+    fn upload(&self) -> Result<Upload> {
+        Ok(Upload { columns: self.columns.clone(), ..upload(&self.file)? })
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Members {
-    /// Load a roster in CSV
-    Import {
-        file: PathBuf,
-        /// How to read a date such as 03/04/2026
-        #[arg(long, value_enum)]
-        date_order: Option<DateOrder>,
-        /// Show what would change, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
+    /// Load a roster
+    Import(SheetFile),
     /// Show the roster
     List,
     /// Add a person
     Add(Person),
     /// Change what is known of a person
     Set(Person),
+    #[command(flatten)]
+    Role(RoleRequest),
 }
 
 impl Members {
     pub fn request(self) -> Result<Request> {
         Ok(Request::Site(match self {
-            Self::Import { file, date_order, dry_run } => {
-                SiteRequest::ImportMembers { upload: upload(&file)?, date_order, dry_run, must_exist: None }
-            }
+            Self::Import(sheet) => SiteRequest::ImportMembers {
+                upload: sheet.upload()?,
+                date_order: sheet.date_order,
+                dry_run: sheet.dry_run,
+                must_exist: None,
+            },
             Self::List => SiteRequest::ListMembers,
             Self::Add(person) => person.request(false)?,
             Self::Set(person) => person.request(true)?,
+            Self::Role(request) => return Ok(Request::Role(request)),
         }))
     }
 }
 
+#[derive(clap::Args)]
+pub struct Allocations {
+    /// Needed to change awards where there are several
+    #[arg(long, global = true, value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(subcommand)]
+    action: Option<AwardAction>,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Allocations {
-    /// Load awards from CSV with the columns account, year, core_years and rgu_years
-    Import { file: PathBuf },
-    /// Show each award with what has been used of it
+enum AwardAction {
+    /// Load awards
+    Import(SheetFile),
+    /// Show each award with what has been used of it (the default)
     List,
     /// Add or replace one award
     #[command(visible_alias = "add")]
     Set {
         account: String,
         /// The year in which the award year starts
-        #[arg(long)]
-        year: String,
+        #[arg(long, required_unless_present = "start")]
+        year: Option<String>,
+        #[arg(long, value_name = "DATE")]
+        start: Option<String>,
+        /// [default: a year after the start]
+        #[arg(long, value_name = "DATE")]
+        end: Option<String>,
         #[arg(long)]
         core_years: Option<String>,
         #[arg(long)]
         rgu_years: Option<String>,
+        /// Such as 50TB
+        #[arg(long, value_name = "SIZE")]
+        storage: Option<String>,
+        /// Whether it is a budget that stops jobs [default: awards.hard in the settings]
+        #[arg(long, value_name = "yes|no")]
+        hard: Option<String>,
     },
 }
 
-impl OnCluster<Allocations> {
+impl Allocations {
     pub fn request(self) -> Result<Request> {
         let cluster = self.cluster;
         Ok(Request::Site(match self.action {
-            Allocations::Import { file } => SiteRequest::ImportAwards { cluster, upload: upload(&file)? },
-            Allocations::List => SiteRequest::ListAwards { cluster },
-            Allocations::Set { account, year, core_years, rgu_years } => {
+            None | Some(AwardAction::List) => return Ok(Request::Awards { cluster }),
+            Some(AwardAction::Import(sheet)) => SiteRequest::ImportAwards {
+                cluster,
+                upload: sheet.upload()?,
+                date_order: sheet.date_order,
+                dry_run: sheet.dry_run,
+            },
+            Some(AwardAction::Set { account, year, start, end, core_years, rgu_years, storage, hard }) => {
                 let cells = [
-                    ("account", Some(account.as_str())),
-                    ("year", Some(&year)),
-                    ("core_years", core_years.as_deref()),
-                    ("rgu_years", rgu_years.as_deref()),
+                    ("account", &Some(account)),
+                    ("year", &year),
+                    ("start", &start),
+                    ("end", &end),
+                    ("core_years", &core_years),
+                    ("rgu_years", &rgu_years),
+                    ("storage", &storage),
+                    ("hard", &hard),
                 ];
-                SiteRequest::ImportAwards { cluster, upload: one_row(&cells)? }
+                SiteRequest::ImportAwards {
+                    cluster,
+                    upload: one_row(&cells.map(|(column, value)| (column, value.as_deref())))?,
+                    date_order: None,
+                    dry_run: false,
+                }
             }
         }))
     }

@@ -1,5 +1,6 @@
 //! Commands that stand in for Slurm's: its flags, layouts, messages and exit statuses. They parse and render, no more.
 
+mod diskusage;
 pub mod entry;
 pub mod layout;
 pub mod links;
@@ -25,6 +26,7 @@ pub struct Command {
 
 /// Each is reached as `coreyear NAME`, or through a link of that name.
 pub const COMMANDS: &[Command] = &[
+    Command { name: "diskusage_report", about: "Space and files against quota", run: diskusage::run },
     Command { name: "sacct", about: "Job records", run: sacct::run },
     Command { name: "seff", about: "How much of its CPUs and memory a job used", run: seff::run },
     Command { name: "sreport", about: "Usage by cluster, account, user or size of job", run: sreport::run },

@@ -8,11 +8,12 @@ use std::time::Duration;
 pub use rusqlite::Connection;
 use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
 
-use crate::model::{Error, Result, Timestamp};
+use crate::model::{Error, Money, Result, Timestamp};
 
 /// The scripts that bring each format to the next. The number of entries is the format version of the whole directory.
 const MIGRATIONS: &[&[&str]] = &[&[
     include_str!("../../sql/migrations/1/audit.sql"),
+    include_str!("../../sql/migrations/1/billing.sql"),
     include_str!("../../sql/migrations/1/mail.sql"),
     include_str!("../../sql/migrations/1/queue.sql"),
     include_str!("../../sql/migrations/1/site.sql"),
@@ -81,5 +82,17 @@ impl rusqlite::ToSql for Timestamp {
 impl rusqlite::types::FromSql for Timestamp {
     fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
         value.as_i64().map(Self)
+    }
+}
+
+impl rusqlite::ToSql for Money {
+    fn to_sql(&self, to: rusqlite::types::Assign) -> rusqlite::Result<()> {
+        self.cents().to_sql(to)
+    }
+}
+
+impl rusqlite::types::FromSql for Money {
+    fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+        value.as_i64().map(Self::from_cents)
     }
 }

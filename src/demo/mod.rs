@@ -82,6 +82,11 @@ impl Shell {
         fs::write(self.directory.join(name), text).at_path(name)
     }
 
+    fn edit_settings(&self, old: &str, new: &str) -> Result<()> {
+        let path = self.data().join(crate::site::directory::SETTINGS_FILE);
+        fs::write(&path, fs::read_to_string(&path).at_path(&path)?.replace(old, new)).at_path(&path)
+    }
+
     fn wait_until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {
         let began = Instant::now();
         while !holds() {
@@ -158,7 +163,12 @@ fn ask(shell: &Shell, sample: &Sample) -> Result<()> {
     shell.show(&format!("seff {job}"))?;
 
     heading("What people owe")?;
-    shell.show(&format!("fees --year {}", sample.year_from(9))).map(drop)
+    let year = sample.year_from(9);
+    shell.show(&format!("fees --year {year}"))?;
+    shell.edit_settings("# start = \"2026-09-01\"", &format!("start = \"{year}-09-01\""))?;
+    ["invoice draft", "invoice approve DRAFT-1 --on-paper 'signed form'", "invoice issue", "invoice export INV-000001"]
+        .iter()
+        .try_for_each(|line| shell.show(line).map(drop))
 }
 
 /// Shows fair-share, and gives the accounts that have used the most and the least of their shares.
@@ -182,12 +192,7 @@ fn run_jobs(shell: &Shell, [heavy, light]: &[String; 2]) -> Result<()> {
     [heavy, light]
         .iter()
         .try_for_each(|account| shell.quietly(&format!("accounts add {account} --user {user}")).map(drop))?;
-    let settings = shell.data().join(crate::site::directory::SETTINGS_FILE);
-    fs::write(
-        &settings,
-        fs::read_to_string(&settings).at_path(&settings)?.replace("pretend_nodes = false", "pretend_nodes = true"),
-    )
-    .at_path(&settings)?;
+    shell.edit_settings("pretend_nodes = false", "pretend_nodes = true")?;
     let log = File::create(shell.directory.join("serve.log"))?;
     let _service = Service(shell.command("serve --listen 127.0.0.1:0")?.stdout(Stdio::null()).stderr(log).spawn()?);
     print("\n$ coreyear serve &\n")?;

@@ -127,7 +127,7 @@ pub(super) fn moment(
     tres: [&[String]; 2],
 ) -> Result<Moment> {
     let zone = snapshot.zone();
-    let accounts = accounts::at(db, &cluster.name, at)?;
+    let accounts = crate::site::tree::at(db, snapshot.settings(), cluster, at)?;
     let accrual = Accrual {
         decay: Decay::new(&cluster.fairshare),
         rates: Rates::new(cluster, &accounts::qos(db, &cluster.name)?, zone),

@@ -61,6 +61,7 @@ impl ShareTree {
         // The sort is stable, so a real association is kept over a newcomer.
         associations.sort_by(|a, b| (!a.key.is_user(), &a.key).cmp(&(!b.key.is_user(), &b.key)));
         associations.dedup_by(|later, earlier| later.key == earlier.key);
+        accounts.targets.set_shares(&mut associations);
         let mut below: HashMap<String, Vec<Association>> = HashMap::default();
         for association in associations {
             below.entry(association.parent.clone()).or_default().push(association);

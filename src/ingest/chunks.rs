@@ -126,6 +126,7 @@ pub fn load(site: &Site, context: &Context, produce: impl FnOnce(&mut Feed<'_>) 
             *fields = fields.with(counts.fields);
         }
         import.events.extend(found.events);
+        import.readings.extend(found.readings);
         import.set_aside.extend(found.set_aside);
     }
     Ok(Loaded { import, fields })

@@ -3,6 +3,7 @@
 pub mod advice;
 mod chunks;
 mod events;
+pub mod file_ages;
 pub mod input;
 mod jobcomp;
 mod json;
@@ -10,6 +11,7 @@ mod pbs;
 mod retry;
 mod sacct;
 mod sink;
+mod storage;
 pub mod swf;
 mod times;
 
@@ -46,6 +48,9 @@ pub struct Options {
     /// The SLURM_TIME_FORMAT that the files were written with, where it is ambiguous
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<String>,
+    /// The day of a storage report that names none [default: today]
+    #[arg(long)]
+    pub date: Option<chrono::NaiveDate>,
 }
 
 /// What readers need to know besides their text.
@@ -74,9 +79,10 @@ pub struct Loaded {
 
 /// Tells a text format by its first lines. Gives its reader and how many bytes of heading to skip.
 fn recognize(head: &str, context: &Context) -> Result<(Arc<dyn Reader>, usize)> {
-    let recognizers = [events::recognize, jobcomp::recognize, pbs::recognize, swf::recognize, sacct::recognize];
+    let recognizers =
+        [events::recognize, jobcomp::recognize, pbs::recognize, swf::recognize, sacct::recognize, storage::recognize];
     recognizers.iter().find_map(|recognize| recognize(head, context).transpose()).unwrap_or_else(|| {
-        let help = "Coreyear reads sacct text or JSON, jobcomp logs, `sacctmgr -P show event`, SWF and PBS logs; for sacct output with no header, add --columns";
+        let help = "Coreyear reads sacct text or JSON, jobcomp logs, `sacctmgr -P show event`, SWF and PBS logs, and storage reports; for sacct output with no header, add --columns";
         Err(Error::input("this is not a form of job records that Coreyear knows", help))
     })
 }
@@ -87,7 +93,7 @@ fn read_source(mut text: impl Read, name: &str, context: &Context, feed: &mut Fe
     if start.lines().all(sacct::is_noise) && head.len() < chunks::HEAD_BYTES {
         return Ok("empty".to_owned());
     }
-    if let Some(skip) = json::start(&start) {
+    if let Some(skip) = json::start(&start).filter(|_| !storage::is_json(&start)) {
         json::split(head[skip..].chain(text), start[..skip].matches('\n').count(), feed)?;
         return Ok(json::FORMAT.to_owned());
     }

@@ -22,6 +22,23 @@ impl Reader for WholeRecord {
     }
 }
 
+/// A row of a storage report, which means nothing without the headings above it.
+struct LoneRow;
+
+impl Reader for LoneRow {
+    fn format(&self) -> &'static str {
+        super::storage::FORMAT
+    }
+
+    fn read(&self, text: &str, line: usize, sink: &mut Sink<'_>) -> Result<()> {
+        sink.set_aside(
+            line,
+            text,
+            "a row of a storage report cannot be read alone; correct the report and load it again",
+        )
+    }
+}
+
 /// The rows must have been set aside in the same circumstances. Options that are given take the place of the old ones.
 pub fn retry(site: &Site, rows: &[SetAside], given: &Options, clusters: &[String]) -> Result<Loaded> {
     let Some(first) = rows.first() else {
@@ -38,10 +55,12 @@ pub fn retry(site: &Site, rows: &[SetAside], given: &Options, clusters: &[String
         delimiter: given.delimiter.or(was.delimiter),
         timezone: given.timezone.or(was.timezone),
         time_format: given.time_format.or(was.time_format),
+        date: given.date.or(was.date),
     };
     let context = Context::new(site, options, clusters);
     let reader: Arc<dyn Reader> = match &old {
         None => Arc::new(WholeRecord),
+        Some(old) if old.format == super::storage::FORMAT => Arc::new(LoneRow),
         Some(old) if old.format == json::FORMAT => Arc::new(json::Job),
         Some(old) if old.format == super::pbs::FORMAT => Arc::new(super::pbs::Log),
         Some(old) if old.format == super::jobcomp::FORMAT => Arc::new(super::jobcomp::Log::new(&context)),

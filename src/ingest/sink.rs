@@ -11,6 +11,7 @@ use crate::model::{Error, Field, FieldSet, Record, Result, Seconds, Timestamp};
 use crate::store::SpoolWriter;
 use crate::store::events::Event;
 use crate::store::imports::SetAside;
+use crate::store::storage::Reading;
 
 pub const MAX_FIELD_BYTES: usize = 4 << 20;
 /// Past this, the file is wrong rather than its rows.
@@ -32,6 +33,7 @@ pub struct Findings {
     /// By source.
     pub counts: Vec<Counts>,
     pub events: Vec<Event>,
+    pub readings: Vec<Reading>,
     pub set_aside: Vec<SetAside>,
 }
 
@@ -130,6 +132,11 @@ impl<'a> Sink<'a> {
         self.found.counts[self.source].events += 1;
         self.found.events.push(event);
         Ok(())
+    }
+
+    pub fn push_reading(&mut self, reading: Reading) {
+        self.found.counts[self.source].events += 1;
+        self.found.readings.push(reading);
     }
 
     pub fn set_aside(&mut self, line: usize, text: &str, reason: impl Display) -> Result<()> {

@@ -28,6 +28,10 @@ pub fn post(db: &Connection, now: Timestamp, message: &Message) -> Result<()> {
     Ok(())
 }
 
+pub fn has(db: &Connection, key: &str) -> Result<bool> {
+    Ok(db.prepare_cached("SELECT 1 FROM outbox WHERE key = ?")?.exists([key])?)
+}
+
 pub fn list(db: &Connection, scope: &Scope, zone: Zone) -> Result<Table> {
     let user = if let Scope::User(user) = scope { Some(user) } else { None };
     let sql = "SELECT created, user, address, subject, body FROM outbox WHERE ?1 IS NULL OR user = ?1 ORDER BY id";

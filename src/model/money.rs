@@ -9,6 +9,16 @@ use rust_decimal::{Decimal, RoundingStrategy};
 pub struct Money(Decimal);
 
 impl Money {
+    pub const ZERO: Self = Self(Decimal::ZERO);
+
+    pub fn from_cents(cents: i64) -> Self {
+        Self(Decimal::new(cents, 2))
+    }
+
+    pub fn cents(self) -> i64 {
+        (self.0 * Decimal::ONE_HUNDRED).try_into().unwrap_or(i64::MAX)
+    }
+
     /// The only rounding: half up, to the cent.
     pub fn rounded(amount: Decimal) -> Self {
         Self(amount.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero))
@@ -28,6 +38,21 @@ impl Money {
             Self(due - std::mem::replace(&mut given, due))
         };
         weights.iter().map(part).collect()
+    }
+}
+
+impl std::ops::Add for Money {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl std::ops::Sub for Money {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        // A decimal can be minus zero, which would print with its sign.
+        if self == other { Self::ZERO } else { Self(self.0 - other.0) }
     }
 }
 

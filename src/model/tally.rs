@@ -14,6 +14,12 @@ impl Summary for f64 {
     }
 }
 
+impl Summary for i128 {
+    fn absorb(&mut self, other: Self) {
+        *self = self.saturating_add(other);
+    }
+}
+
 impl Summary for i64 {
     fn absorb(&mut self, other: Self) {
         *self = self.saturating_add(other);

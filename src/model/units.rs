@@ -243,6 +243,15 @@ macro_rules! additive {
 }
 additive!(Seconds, Bytes);
 
+/// As quota tools print it: in up to four digits, such as `7865M` or `50G`.
+pub fn human_size(bytes: i64) -> String {
+    let power = (0..5).find(|power| bytes >> (10 * power) < 10_000).unwrap_or(5);
+    let whole_above =
+        |power: usize| (power < 5 && bytes > 0 && bytes % (1 << (10 * (power + 1))) == 0).then_some(power + 1);
+    let power = whole_above(power).unwrap_or(power);
+    format!("{}{}", bytes >> (10 * power), ["B", "k", "M", "G", "T", "P"][power])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -161,6 +161,7 @@ impl Scheduler {
         check_counts(&spec.need)?;
         let partitions = self.partitions(spec)?;
         spec.account = self.members.account(&self.policy, spec)?;
+        members::check_bars(&self.policy, spec)?;
         let (mut choices, mut refusal) = (Vec::new(), None);
         for partition in partitions {
             match self.choice(spec, partition) {

@@ -107,6 +107,15 @@ impl Members {
     }
 }
 
+/// Closed accounts, and roles that await approval, submit nothing.
+pub(super) fn check_bars(policy: &Policy, spec: &Spec) -> Result<(), Refusal> {
+    policy
+        .accounts
+        .bars
+        .against(&spec.user, &spec.account)
+        .map_or(Ok(()), |reason| Err(Refusal::new(BAD_ACCOUNT, reason.to_owned())))
+}
+
 /// The QOS named, or the default, if the association may use it.
 pub(super) fn qos(policy: &Policy, chain: &[&Association], named: &str) -> Result<String, Refusal> {
     let mut allowed: Option<BTreeSet<&str>> = None;
@@ -155,6 +164,5 @@ impl super::Scheduler {
 
 /// An account's name as users write it.
 fn bare(policy: &Policy, name: &str) -> String {
-    let cut = name.strip_suffix("_cpu").or(name.strip_suffix("_gpu"));
-    cut.filter(|_| policy.cluster.queue.account_suffixes).unwrap_or(name).to_owned()
+    if policy.cluster.queue.account_suffixes { crate::site::accounts::bare_name(name) } else { name }.to_owned()
 }

@@ -67,6 +67,8 @@ pub enum Event {
     Ended(JobNumber, Outcome),
     /// Fair-share factors, from 0 to 1. An association that is not listed counts as 1, having no usage.
     Fairshare(Vec<(AssociationKey, f64)>),
+    /// The accounts whose jobs must wait because of a budget, each with the reason.
+    OverBudget(BTreeMap<String, String>),
 }
 
 /// What the runner must do, or record. The job named is as [`Scheduler::job`] gives it.
@@ -150,6 +152,7 @@ pub struct Scheduler {
     timeline: timeline::Timeline,
     closures: Closures,
     fairshare: HashMap<AssociationKey, f64>,
+    over_budget: BTreeMap<String, String>,
     now: Timestamp,
     jobs: BTreeMap<JobNumber, Box<Entry>>,
     arrays: HashMap<JobNumber, Array>,
@@ -186,6 +189,7 @@ impl Scheduler {
             shapes: Default::default(),
             closures: Default::default(),
             fairshare: Default::default(),
+            over_budget: Default::default(),
             jobs: Default::default(),
             arrays: Default::default(),
             owners: Default::default(),
@@ -220,6 +224,10 @@ impl Scheduler {
         for event in events {
             match event {
                 Event::Ended(number, outcome) => self.on_ended(number, outcome),
+                Event::OverBudget(accounts) => {
+                    self.unplanned |= accounts != self.over_budget;
+                    self.over_budget = accounts;
+                }
                 Event::Fairshare(factors) => {
                     let factors: HashMap<_, _> = factors.into_iter().collect();
                     if factors != self.fairshare {

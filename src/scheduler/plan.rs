@@ -115,7 +115,9 @@ impl Scheduler {
 
     fn is_held_back(&self, round: &mut Round, rank: &Rank, waiting: &Waiting) -> bool {
         let booked = waiting.throttle.and_then(|_| round.booked_tasks.get(&rank.id.0).copied());
-        if self.is_throttled(rank.id.0, waiting.throttle, booked.unwrap_or(0)) {
+        if self.is_throttled(rank.id.0, waiting.throttle, booked.unwrap_or(0))
+            || self.over_budget.contains_key(&waiting.choice.association.account)
+        {
             return true;
         }
         let Some((rule, amount)) = self.limit_reached(&waiting.choice) else { return false };

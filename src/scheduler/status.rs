@@ -196,6 +196,9 @@ impl Scheduler {
             (None, None) => return Wait::Impossible,
             (None, Some(choice)) => choice,
         };
+        if let Some(words) = self.over_budget.get(&choice.association.account) {
+            return Wait::Limit { reason: "AssocGrpBillingMinutes".to_owned(), words: words.clone() };
+        }
         if let Some((rule, _)) = self.limit_reached(choice) {
             let words =
                 format!("{}, and {} is in use", rule.words(), rule.measure.words(self.limits.used[rule.counter]));

@@ -27,6 +27,7 @@ use crate::site::{Site, directory, presets, scheduling};
 use crate::store;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8642);
+const NOTICES_EVERY: Duration = Duration::from_secs(3_600);
 const FLUSH_EVERY: Duration = Duration::from_secs(60);
 
 /// Runs until SIGINT or SIGTERM.
@@ -69,7 +70,18 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     let (stop_flushing, stopped) = bounded::<()>(0);
     let served = std::thread::scope(|threads| {
         threads.spawn(|| {
+            let mut noticed = None::<std::time::Instant>;
             while stopped.recv_timeout(FLUSH_EVERY).is_err_and(|error| error.is_timeout()) {
+                if noticed.is_none_or(|last| last.elapsed() >= NOTICES_EVERY) {
+                    noticed = Some(std::time::Instant::now());
+                    let _ = app
+                        .handle(
+                            &crate::site::Caller::this_process(),
+                            crate::app::Request::Notices { idle: None, dry_run: false },
+                            &mut |_| Ok(()),
+                        )
+                        .inspect_err(|error| tracing::warn!("reminders and warnings could not be made: {error}"));
+                }
                 let _ = store::flush(&site)
                     .inspect_err(|error| tracing::warn!("recent jobs stay in the database for now: {error}"));
             }

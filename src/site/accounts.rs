@@ -66,11 +66,18 @@ impl Qos {
 }
 
 /// A cluster's associations at one instant.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Accounts {
     pub associations: Vec<Association>,
     /// Whether this is Slurm's whole tree. If not, whoever has jobs is taken to have one share.
     pub complete: bool,
+    pub targets: super::tree::Targets,
+    pub bars: super::tree::Bars,
+}
+
+/// An account's name without the `_cpu` or `_gpu` under which Slurm tracks it.
+pub fn bare_name(account: &str) -> &str {
+    account.strip_suffix("_cpu").or(account.strip_suffix("_gpu")).unwrap_or(account)
 }
 
 fn options(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<Options> {
@@ -86,7 +93,7 @@ pub fn at(db: &Connection, cluster: &str, instant: Timestamp) -> Result<Accounts
         Ok(Association { key, parent: row.get(3)?, shares: row.get(4)?, options: options(row, 5)? })
     })?;
     let complete = db.prepare("SELECT 1 FROM complete_trees WHERE cluster = ?")?.exists([cluster])?;
-    Ok(Accounts { associations, complete })
+    Ok(Accounts { associations, complete, ..Accounts::default() })
 }
 
 /// The latest form of every association that there has ever been, for reports on the past.

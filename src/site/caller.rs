@@ -42,3 +42,9 @@ pub enum Scope {
     Everything,
     User(String),
 }
+
+/// The names of the groups that a user of this machine is in.
+pub fn groups_of(user: &str) -> Vec<String> {
+    let ids = || nix::unistd::getgrouplist(&std::ffi::CString::new(user).ok()?, User::from_name(user).ok()??.gid).ok();
+    ids().into_iter().flatten().filter_map(|gid| group_name(gid.as_raw())).collect()
+}

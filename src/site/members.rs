@@ -16,6 +16,8 @@ pub struct Sponsor {
     pub pi: String,
     /// Their percentage of the fee. If none of a member's sponsors has one, the first pays it all.
     pub share: Option<Decimal>,
+    /// Whether the PI has approved the role. With `None`, the site's rule decides.
+    pub approved: Option<bool>,
 }
 
 /// What holds from a date until the next term.
@@ -42,6 +44,12 @@ pub struct Member {
     pub email: Option<String>,
     pub opened: Option<NaiveDate>,
     pub closed: Option<NaiveDate>,
+    pub archived: Option<NaiveDate>,
+    /// For a PI: what their invoices are charged to.
+    pub funding_code: Option<String>,
+    /// The accounts that the roster says are their PI's, or their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accounts: Vec<String>,
     /// When they were a member before, if they left and came back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Stay>,
@@ -73,7 +81,15 @@ impl Member {
             .as_deref()
             .is_some_and(|category| super::sheet::plain(category) == FACULTY)
             .then_some(self.username.as_str());
-        term.sponsors.first().map(|sponsor| sponsor.pi.as_str()).or(own)
+        term.sponsors.iter().find(|sponsor| sponsor.approved != Some(false)).map(|sponsor| sponsor.pi.as_str()).or(own)
+    }
+
+    /// Begins a new stay, or calls off a closing that has not yet come.
+    pub fn reopen(&mut self, today: NaiveDate) {
+        if self.closed.is_some_and(|closed| closed < today) {
+            (self.earlier, self.opened) = (self.stays().collect(), Some(today));
+        }
+        (self.closed, self.archived) = (None, None);
     }
 
     /// Takes what a newer roster says. Years before `this_year` keep the terms they had, unless the roster dates a change.
@@ -90,7 +106,26 @@ impl Member {
             let since = self.opened.filter(|_| !self.earlier.is_empty()).map_or(this_year, |back| back.max(this_year));
             let from = term.from.or((!is_new_this_year).then_some(since));
             let known = terms.iter().rfind(|known| known.from <= from).cloned().unwrap_or_default();
-            let sponsors = if term.sponsors.is_empty() { known.sponsors.clone() } else { term.sponsors.clone() };
+            let with_approval = |sponsor: &Sponsor| {
+                let given = known.sponsors.iter().find(|known| known.pi == sponsor.pi).and_then(|known| known.approved);
+                Sponsor { approved: sponsor.approved.or(given), ..sponsor.clone() }
+            };
+            // A role that was asked for here, and not in a roster, stays.
+            let is_own_doing = |role: &&Sponsor| {
+                role.share.is_none()
+                    && role.approved.is_some()
+                    && known.sponsors[0].pi != role.pi
+                    && term.sponsors.iter().all(|listed| listed.pi != role.pi)
+            };
+            let sponsors = if term.sponsors.is_empty() {
+                known.sponsors.clone()
+            } else {
+                term.sponsors
+                    .iter()
+                    .map(with_approval)
+                    .chain(known.sponsors.iter().filter(is_own_doing).cloned())
+                    .collect()
+            };
             let merged = Term {
                 from: known.from,
                 category: term.category.clone().or(known.category.clone()),
@@ -107,6 +142,9 @@ impl Member {
         let (name, email) = (newer.name.or(self.name.clone()), newer.email.or(self.email.clone()));
         Self {
             username: newer.username,
+            archived: self.archived.filter(|_| !has_returned),
+            funding_code: newer.funding_code.or(self.funding_code.clone()),
+            accounts: if newer.accounts.is_empty() { self.accounts.clone() } else { newer.accounts },
             name,
             email,
             opened: newer.opened.or(self.opened),

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use chrono::NaiveDate;
 use rust_decimal::Decimal;
 
 use super::members::{FACULTY, Member, Sponsor, Term};
 use super::settings::Fees;
-use super::sheet::{self, DateOrder, Headings, Row, Sheet, Upload, plain};
+use super::sheet::{DateOrder, Headings, Row, Sheet, Upload, agree, plain};
 use crate::model::Result;
 
 pub const HEADINGS: Headings = &[
@@ -21,6 +20,11 @@ pub const HEADINGS: Headings = &[
     &["discount", "reduction", "discount percent"],
     &["from", "since", "effective", "effective date"],
     &["share", "split", "share percent"],
+    &["approved"],
+    &["funding_code", "fund", "cost centre", "cost center", "grant"],
+    &["account", "accounts"],
+    &["first_name", "given name"],
+    &["last_name", "surname", "family name"],
 ];
 
 /// Other words for the usual categories, as [`plain`] leaves them.
@@ -67,6 +71,11 @@ fn category(cell: &str, fees: &Fees) -> Result<String, String> {
     })
 }
 
+pub fn is_percentage(heading: &str) -> bool {
+    let names = HEADINGS.iter().filter(|names| ["discount", "share"].contains(&names[0]));
+    names.copied().flatten().any(|name| plain(name) == plain(heading))
+}
+
 fn percentage(row: &Row, column: &str) -> Result<Option<Decimal>, String> {
     match row.number(column)? {
         Some(number) if number < Decimal::ZERO || number > Decimal::ONE_HUNDRED => {
@@ -87,17 +96,6 @@ fn percentage(row: &Row, column: &str) -> Result<Option<Decimal>, String> {
     }
 }
 
-/// Fills a blank, and refuses a second value that differs.
-fn agree<T: PartialEq>(known: &mut Option<T>, value: Option<T>, column: &str) -> Result<(), String> {
-    if known.is_some() && value.is_some() && *known != value {
-        return Err(format!(
-            "{column} differs from an earlier row for this person; make them agree, or date a change in a `from` column"
-        ));
-    }
-    *known = known.take().or(value);
-    Ok(())
-}
-
 fn add_row(
     members: &mut BTreeMap<String, (u64, Member)>,
     row: &Row,
@@ -111,16 +109,25 @@ fn add_row(
     if username.contains(char::is_whitespace) {
         return Err(format!("username is {username:?}; write the login name, or remove the row"));
     }
-    let date = |column: &str| -> Result<Option<NaiveDate>, String> {
-        row.get(column)
-            .map(|cell| sheet::date(cell, order).map_err(|why| format!("{column} is {cell:?}, {why}")))
-            .transpose()
-    };
+    let date = |column: &str| row.date(column, order);
     let text = |column: &str| row.get(column).map(str::to_owned);
     let (_, member) = members
         .entry(username.to_owned())
         .or_insert_with(|| (row.line, Member { username: username.to_owned(), ..Member::default() }));
-    member.name = member.name.take().or(text("name"));
+    member.name = member.name.take().or(text("name")).or_else(|| {
+        [text("first_name"), text("last_name")].into_iter().flatten().reduce(|first, last| first + " " + &last)
+    });
+    agree(&mut member.funding_code, text("funding_code"), "funding_code")?;
+    for account in row
+        .get("account")
+        .into_iter()
+        .flat_map(|cell| cell.split([' ', ',', ';']))
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+    {
+        member.accounts.extend((!member.accounts.contains(&account)).then_some(account));
+    }
+    let approved = row.yes_or_no("approved")?;
     member.email = member.email.take().or(text("email"));
     agree(&mut member.opened, date("opened")?, "opened")?;
     agree(&mut member.closed, date("closed")?, "closed")?;
@@ -135,7 +142,8 @@ fn add_row(
     let term = &mut member.terms[position];
     agree(&mut term.category, row.get("category").map(|cell| category(cell, fees)).transpose()?, "category")?;
     agree(&mut term.discount, percentage(row, "discount")?, "discount")?;
-    let sponsor = text("pi").map(|pi| percentage(row, "share").map(|share| Sponsor { pi, share })).transpose()?;
+    let sponsor =
+        text("pi").map(|pi| percentage(row, "share").map(|share| Sponsor { pi, share, approved })).transpose()?;
     term.sponsors.extend(sponsor.filter(|sponsor| !term.sponsors.contains(sponsor)));
     Ok(())
 }

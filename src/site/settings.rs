@@ -20,6 +20,14 @@ pub struct Settings {
     #[serde(default)]
     pub fees: Fees,
     #[serde(default)]
+    pub people: super::finance::PeopleRules,
+    #[serde(default)]
+    pub awards: super::finance::AwardRules,
+    #[serde(default)]
+    pub storage: super::finance::StorageRules,
+    #[serde(default)]
+    pub billing: super::finance::Billing,
+    #[serde(default)]
     pub sql: Sql,
     #[serde(rename = "cluster")]
     pub clusters: Vec<Cluster>,
@@ -194,6 +202,7 @@ impl Settings {
         if self.clusters.is_empty() {
             return Err("there is no [[cluster]]".to_owned());
         }
+        self.billing.check()?;
         let mut months =
             self.clusters.iter().map(|cluster| cluster.measures.award_first_month).chain([self.fees.first_month]);
         if let Some(month) = months.find(|month| !(1..=12).contains(month)) {

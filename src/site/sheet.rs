@@ -30,6 +30,37 @@ pub enum DateOrder {
 pub struct Upload {
     pub name: String,
     pub text: String,
+    /// The headings of a file that has none.
+    pub columns: Vec<String>,
+}
+
+impl Upload {
+    pub fn new(name: &str, text: String) -> Self {
+        Self { name: name.to_owned(), text, columns: Vec::new() }
+    }
+}
+
+/// Fills a blank, and refuses a second value that differs.
+pub fn agree<T: PartialEq>(known: &mut Option<T>, value: Option<T>, column: &str) -> Result<(), String> {
+    if known.is_some() && value.is_some() && *known != value {
+        return Err(format!(
+            "{column} differs from an earlier row for the same name; make them agree, or give each row its own date"
+        ));
+    }
+    *known = known.take().or(value);
+    Ok(())
+}
+
+/// Such as `50TB`, `1.5 GiB` or `200k`, in steps of 1,024. A bare number counts `bare` bytes.
+pub fn size(text: &str, bare: i64) -> Option<i64> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[digits.len()..].to_ascii_lowercase();
+    let factor = match unit.trim_end_matches('b').trim_end_matches('i') {
+        "" if unit.is_empty() => bare,
+        letter => 1 << (10 * ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == letter)?),
+    };
+    let bytes = digits.trim().parse::<f64>().ok()? * factor as f64;
+    (0.0..9e18).contains(&bytes).then(|| bytes.round() as i64)
 }
 
 pub struct Row {
@@ -44,12 +75,30 @@ impl Row {
         cell.filter(|cell| !["", "-", "–", "—", "n/a", "#n/a", "null", "none"].contains(&cell.to_lowercase().as_str()))
     }
 
+    pub fn date(&self, column: &str, order: Option<DateOrder>) -> Result<Option<NaiveDate>, String> {
+        self.get(column).map(|cell| date(cell, order).map_err(|why| format!("{column} is {cell:?}, {why}"))).transpose()
+    }
+
+    pub fn yes_or_no(&self, column: &str) -> Result<Option<bool>, String> {
+        let read = |cell: &str| match plain(cell).as_str() {
+            "yes" | "y" | "true" | "x" | "1" | "10" | "approved" => Ok(true),
+            "no" | "n" | "false" | "0" | "00" | "pending" => Ok(false),
+            _ => Err(format!("{column} is {cell:?}; write yes or no")),
+        };
+        self.get(column).map(read).transpose()
+    }
+
     /// With either decimal mark. `1,234` could be either, so it is refused.
     pub fn number(&self, column: &str) -> Result<Option<rust_decimal::Decimal>, String> {
         let Some(cell) = self.get(column) else { return Ok(None) };
         let digits = cell.trim_end_matches('%').replace([' ', '\u{a0}', '\u{202f}'], "");
         let grouped = digits.split_once(',').is_some_and(|(whole, rest)| rest.len() == 3 && whole != "0");
-        let number = digits.replace(',', ".").parse().ok().filter(|_| !grouped);
+        let number = digits
+            .replace(',', ".")
+            .parse()
+            .or_else(|_| rust_decimal::Decimal::from_scientific(&digits))
+            .ok()
+            .filter(|_| !grouped);
         number
             .map(Some)
             .ok_or_else(|| format!("{column} is {cell:?}; write a number like 1234.5, with no thousands separator"))
@@ -59,6 +108,8 @@ impl Row {
 pub struct Sheet {
     name: String,
     pub rows: Vec<Row>,
+    /// The heading of the column that must be there, as [`plain`] leaves it.
+    pub first_heading: String,
     /// Headings that name no column we know.
     pub ignored: Vec<String>,
     problems: Vec<String>,
@@ -88,7 +139,18 @@ impl Sheet {
         let best = headers
             .filter(|(_, _, record)| known(record).contains(&headings[0][0]))
             .min_by_key(|(_, index, record)| (std::cmp::Reverse(known(record).len()), *index));
-        let Some((delimiter, index, header)) = best else {
+        let given = || {
+            let width = |delimiter: &u8| records(*delimiter).next().map_or(0, |record| record.len());
+            let header = csv::StringRecord::from(upload.columns.clone());
+            Some((b"|\t;,".iter().copied().max_by_key(width)?, 0, header))
+                .filter(|(.., header)| known(header).contains(&headings[0][0]))
+        };
+        let best = if upload.columns.is_empty() {
+            best.map(|(delimiter, index, header)| (delimiter, index + 1, header))
+        } else {
+            given()
+        };
+        let Some((delimiter, first_row, header)) = best else {
             let names: Vec<&str> = headings.iter().map(|names| names[0]).collect();
             return Err(Error::input(
                 format!("{}: no header has a column named {}", upload.name, names[0]),
@@ -101,7 +163,10 @@ impl Sheet {
             .filter(|heading| !heading.trim().is_empty() && column_of(heading).is_none())
             .map(str::to_owned)
             .collect();
-        let mut sheet = Self { name: upload.name.clone(), rows: Vec::new(), ignored, problems: Vec::new() };
+        let first_heading =
+            header.iter().find(|heading| column_of(heading) == Some(headings[0][0])).map(plain).unwrap_or_default();
+        let mut sheet =
+            Self { first_heading, name: upload.name.clone(), rows: Vec::new(), ignored, problems: Vec::new() };
         let line_of = |record: &csv::StringRecord| record.position().map_or(0, csv::Position::line);
         if let Some(twice) =
             columns.iter().enumerate().find_map(|(index, column)| column.filter(|_| columns[..index].contains(column)))
@@ -109,7 +174,7 @@ impl Sheet {
             sheet.refuse(line_of(&header), format!("two columns mean {twice}; remove or rename one"));
         }
         for record in records(delimiter)
-            .skip(index + 1)
+            .skip(first_row)
             .filter(|record| record.iter().any(|cell| !cell.trim().is_empty()) && *record != header)
         {
             if record.iter().skip(columns.len()).any(|cell| !cell.trim().is_empty()) {

@@ -8,6 +8,7 @@ use super::events::{self, Event};
 use super::reconcile::{Disputes, Purpose};
 use super::rewrite::stored_frames;
 use super::spool::{self, Spool};
+use super::storage::{self, Reading};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
 use crate::model::{Error, Field, Record, Result, Table, Timestamp, Zone};
@@ -41,6 +42,7 @@ pub struct Import {
     pub spool: Spool,
     pub sources: Vec<Source>,
     pub events: Vec<Event>,
+    pub readings: Vec<Reading>,
     pub set_aside: Vec<SetAside>,
     /// The set-aside rows that this import tried again.
     pub retried: Vec<i64>,
@@ -80,13 +82,14 @@ impl Import {
             spool: Spool::new(site),
             sources: Vec::new(),
             events: Vec::new(),
+            readings: Vec::new(),
             set_aside: Vec::new(),
             retried: Vec::new(),
         }
     }
 
     pub fn commit(self, site: &Site, actor: Actor<'_>) -> Result<Receipt> {
-        let Self { spool, sources, events, mut set_aside, retried } = self;
+        let Self { spool, sources, events, readings, mut set_aside, retried } = self;
         let writer = Writer::wait_for_turn(site)?;
         let id: i64 = writer.db.query_row("SELECT coalesce(max(id), 0) + 1 FROM imports", [], |row| row.get(0))?;
         let outcome = writer.commit(spool, Purpose::Import(id), |db, outcome| {
@@ -106,6 +109,7 @@ impl Import {
                 db.prepare_cached(sql)?.execute(params![id, name, jobs + steps])?;
             }
             events.iter().try_for_each(|event| events::insert(db, id, event))?;
+            readings.iter().try_for_each(|reading| storage::insert(db, id, reading))?;
             for row in &retried {
                 db.prepare_cached("UPDATE set_aside SET retried = ? WHERE id = ?")?.execute([id, *row])?;
             }
@@ -167,6 +171,7 @@ pub fn undo(site: &Site, actor: Actor<'_>, id: i64) -> Result<()> {
         for sql in [
             "DELETE FROM import_overlaps WHERE later = ?",
             "DELETE FROM events WHERE import = ?",
+            "DELETE FROM storage WHERE import = ?",
             "DELETE FROM set_aside WHERE import = ?",
         ] {
             db.execute(sql, [id])?;

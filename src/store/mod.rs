@@ -20,6 +20,7 @@ pub mod select;
 mod snapshot;
 mod spool;
 pub mod sql;
+pub mod storage;
 
 pub use cache::Fold;
 pub use catalogue::{Part, clusters, last_job_number, paused};

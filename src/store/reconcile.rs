@@ -8,7 +8,7 @@ use super::merge::{dispute, merge};
 use super::part::PartBuilder;
 use super::spool::Row;
 use crate::model::units::digits;
-use crate::model::{Field, FieldSet, Packed, Phase, Record, State, TaskSet};
+use crate::model::{Field, FieldSet, Packed, Phase, Record, State, TaskSet, Value};
 
 const CLOCK_CHANGE_SECONDS: i64 = 3_600;
 const CONTENT: FieldSet = FieldSet::OBSERVED.with(FieldSet::of(&[Field::Source, Field::Ranks]));
@@ -177,9 +177,9 @@ impl<'a> Reconciler<'a> {
             if !so_far.agrees_on(&self.pool[*index], CONTENT) {
                 let both = merge(so_far, &self.pool[*index]);
                 if let Some(field) = dispute(so_far, &self.pool[*index]) {
-                    let [one, other, kept] = [so_far, &self.pool[*index], &both].map(|row| {
-                        row.number(field)
-                            .map_or_else(|| row.text(field).unwrap_or_default().to_owned(), |number| number.to_string())
+                    let [one, other, kept] = [so_far, &self.pool[*index], &both].map(|row| match row.value(field) {
+                        Some(Value::Number(number)) => number.to_string(),
+                        _ => row.text(field).unwrap_or_default().to_owned(),
                     });
                     let example =
                         || format!("job {} has {field:?} {one} and {other}, and {kept} was kept", both.job_id());

@@ -86,6 +86,10 @@ impl Snapshot {
         Ok(Self { site: site.clone(), scope, slices, _lease: lease })
     }
 
+    pub fn settings(&self) -> &crate::site::Settings {
+        &self.site.settings
+    }
+
     pub fn zone(&self) -> crate::model::Zone {
         self.site.settings.timezone
     }

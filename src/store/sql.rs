@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray, TimestampSecondArray, new_null_array,
+};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -23,6 +25,7 @@ use futures::StreamExt;
 use super::columns::{self, UTC};
 use super::part::Side;
 use super::snapshot::{Slice, Snapshot};
+use super::storage::{self, Reading};
 use crate::model::field::Settles;
 use crate::model::{Error, Field, FieldSet, Kind, Record, Result};
 use crate::site::Scope;
@@ -169,11 +172,33 @@ fn schema(zone: &str) -> SchemaRef {
     };
     let shown = Field::ALL
         .iter()
-        .filter(|field| field.settles() != Settles::Internal && !matches!(field, Field::IdKnown | Field::Sibling))
+        .filter(|field| {
+            field.settles() != Settles::Internal
+                && !matches!(field, Field::IdKnown | Field::Sibling | Field::HourGuessed)
+        })
         .map(column);
     Arc::new(Schema::new(
         shown.chain([arrow::datatypes::Field::new(THREADS, DataType::Int64, true)]).collect::<Vec<_>>(),
     ))
+}
+
+fn storage_table(snapshot: &Snapshot, zone: &str) -> Result<RecordBatch> {
+    let readings = storage::history(&snapshot.site.db()?)?;
+    let text =
+        |of: fn(&Reading) -> &String| Arc::new(StringArray::from_iter_values(readings.iter().map(of))) as ArrayRef;
+    let number = |of: fn(&Reading) -> Option<i64>| Arc::new(Int64Array::from_iter(readings.iter().map(of))) as ArrayRef;
+    let days = TimestampSecondArray::from_iter_values(readings.iter().map(|reading| reading.day.0)).with_timezone(zone);
+    Ok(RecordBatch::try_from_iter([
+        ("day", Arc::new(days) as ArrayRef),
+        ("filesystem", text(|reading| &reading.filesystem)),
+        ("kind", text(|reading| &reading.kind)),
+        ("owner", text(|reading| &reading.owner)),
+        ("project", text(|reading| &reading.within)),
+        ("bytes", number(|reading| reading.bytes.used)),
+        ("bytes_quota", number(|reading| reading.bytes.quota)),
+        ("files", number(|reading| reading.files.used)),
+        ("files_quota", number(|reading| reading.files.quota)),
+    ])?)
 }
 
 /// Runs one query that can only read our tables. `start` gets the schema of the result, and `each` its batches.
@@ -186,7 +211,7 @@ pub fn run<T>(
     if snapshot.scope != Scope::Everything {
         return Err(Error::Denied("SQL reads everyone's records".to_owned()));
     }
-    let settings = &snapshot.site.settings;
+    let settings = snapshot.site.settings.clone();
     let zone = if settings.timezone.0 == chrono_tz::UTC { UTC } else { settings.timezone.0.name() };
     // The rest of the limit is for what the pool does not count: the files being read, and rows on their way out.
     let pool = FairSpillPool::new(settings.sql.memory_limit.0.max(0) as usize / 2);
@@ -202,6 +227,10 @@ pub fn run<T>(
     let (schema, snapshot) = (schema(zone), Arc::new(snapshot));
     for (name, side) in [("job_records", Side::Jobs), ("step_records", Side::Steps)] {
         context.register_table(name, Arc::new(Records { snapshot: snapshot.clone(), side, schema: schema.clone() }))?;
+    }
+    // Years of readings would slow every other query.
+    if query.to_lowercase().contains("storage") || query.to_lowercase().contains("information_schema") {
+        context.register_batch("storage", storage_table(&snapshot, zone)?)?;
     }
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).build()?.block_on(async {
         for (name, view) in VIEWS {

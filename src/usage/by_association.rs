@@ -67,7 +67,7 @@ pub(super) fn tree(
     let mut associations = accounts::ever(db, &cluster.name)?;
     associations.retain(|association| !association.key.is_user());
     Ok(ShareTree::new(
-        Accounts { associations, complete: false },
+        Accounts { associations, ..Accounts::default() },
         &keys.map(|key| (key, 0.0)).collect::<Vec<_>>(),
         &cluster.fairshare,
     ))

@@ -1,7 +1,9 @@
 //! Undecayed usage: core-years and their kin by any keys, and the figures behind `sreport`.
 
+pub mod awards;
 pub mod by_association;
-mod measure;
+pub mod calendar;
+pub mod measure;
 pub mod sizes;
 pub mod totals;
 pub mod utilization;

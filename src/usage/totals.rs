@@ -5,16 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{Datelike, NaiveDate};
 use serde::{Deserialize, Serialize};
 
+use super::calendar::{Calendar, Piece};
 use super::measure::Scale;
 use crate::model::{
     Cell, Field, FieldSet, Period, Record, Result, Run, Seconds, State, Summary, Table, Tally, Timestamp, Zone,
 };
 use crate::row;
 use crate::site::Cluster;
-use crate::site::members::Member;
+use crate::site::people::People;
 use crate::store::{Fold, Part, Snapshot};
-
-const UNASSIGNED: &str = "unassigned";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -40,6 +39,8 @@ pub struct Query {
     pub by: Vec<Key>,
     pub from: Option<Timestamp>,
     pub to: Option<Timestamp>,
+    /// Takes jobs that were last seen running to go on until then.
+    pub running_until: Option<Timestamp>,
     /// Keeps only the rows in which a key has one of these values.
     pub only: Vec<(Key, Vec<String>)>,
 }
@@ -72,48 +73,14 @@ impl Summary for Totals {
 }
 
 impl Totals {
+    pub fn zero() -> Self {
+        let none = Some(0.0);
+        Self { cpus: none, cores: none, core_equivalents: none, gpus: none, rgu: none, ..Self::default() }
+    }
+
     /// A group whose only cards have no RGU has none, rather than the zero of its other jobs.
     pub fn rgu(&self) -> Option<f64> {
         self.rgu.filter(|rgu| *rgu > 0.0 || self.unrated.is_empty())
-    }
-}
-
-/// The days or months that a slice of the store touches, so that a job is split without calendar arithmetic.
-#[derive(Default)]
-struct Calendar {
-    starts: Vec<Timestamp>,
-    /// The first day of each.
-    labels: Vec<String>,
-}
-
-impl Calendar {
-    fn new(zone: Zone, span: Period, by_day: bool) -> Self {
-        let first = zone.date(span.start);
-        let next =
-            |day: &NaiveDate| if by_day { day.succ_opt() } else { day.checked_add_months(chrono::Months::new(1)) };
-        let days = std::iter::successors(if by_day { Some(first) } else { first.with_day(1) }, next)
-            .map(|day| (zone.midnight(day), day.to_string()));
-        let (starts, labels) = days.take_while(|(start, _)| *start <= span.end).unzip();
-        Self { starts, labels }
-    }
-
-    /// The pieces that a period touches. A period of no length touches the one it is in.
-    fn pieces(&self, period: Period) -> impl Iterator<Item = (Period, &str)> {
-        let first = self.starts.partition_point(|start| *start <= period.start).saturating_sub(1);
-        let piece = |index: usize| {
-            (
-                Period {
-                    start: self.starts[index],
-                    end: self.starts.get(index + 1).copied().unwrap_or(Timestamp::MAX),
-                },
-                self.labels[index].as_str(),
-            )
-        };
-        let undivided = self.starts.is_empty().then_some((Period::ALWAYS, ""));
-        (first..self.starts.len())
-            .take_while(move |index| *index == first || self.starts[*index] < period.end)
-            .map(piece)
-            .chain(undivided)
     }
 }
 
@@ -128,13 +95,14 @@ struct Count<'a> {
     /// `Some(true)` for days, `Some(false)` for months.
     by_day: Option<bool>,
     calendar: Calendar,
+    running_until: Option<Timestamp>,
 }
 
 impl Fold for Count<'_> {
     type Sum = Tally<Totals>;
 
     fn fields(&self) -> FieldSet {
-        FieldSet::of(&self.fields).with(self.scale.fields()).with(Run::FIELDS).with(FieldSet::of(&[
+        FieldSet::of(&self.fields).with(self.scale.fields()).with(Run::PRESUMED_FIELDS).with(FieldSet::of(&[
             Field::State,
             Field::Submit,
             Field::End,
@@ -147,7 +115,8 @@ impl Fold for Count<'_> {
     }
 
     fn is_settled(&self, part: &Part) -> bool {
-        self.period == Period::ALWAYS || part.is_within(self.period) && part.undated == part.unfinished
+        (self.period == Period::ALWAYS || part.is_within(self.period) && part.undated == part.unfinished)
+            && (self.running_until.is_none() || part.unfinished == 0)
     }
 
     fn empty(&self) -> Self::Sum {
@@ -155,7 +124,10 @@ impl Fold for Count<'_> {
     }
 
     fn add(&self, sum: &mut Self::Sum, job: &Record) {
-        let (run, seconds) = (Run::seen(job), job.number(Field::RunSeconds));
+        let (run, seconds) = (
+            self.running_until.map_or_else(|| Run::seen(job), |now| Run::presumed(job, now)),
+            job.number(Field::RunSeconds),
+        );
         let never_ran = (seconds == Some(0)).then(|| job.time(Field::End).or(job.time(Field::Submit))).flatten();
         // A run is counted where it starts, so that the counts of months add up too.
         let counted_at = run.map(|run| run.held.start).or(never_ran);
@@ -187,7 +159,7 @@ impl Fold for Count<'_> {
                 }
                 return;
             };
-            for (piece, label) in
+            for Piece { period: piece, label, .. } in
                 self.calendar.pieces(run.map_or(Period { start, end: start }, |run| run.held).within(self.period))
             {
                 let piece = piece.within(self.period);
@@ -200,18 +172,11 @@ impl Fold for Count<'_> {
     }
 }
 
-/// An account named like `def-NAME` or `rrg-NAME-ab_gpu` belongs to that member. Other usage goes by the user's PI.
-fn pi<'a>(members: &'a BTreeMap<String, Member>, account: &str, user: &str, day: NaiveDate) -> &'a str {
-    let named = account.split_once('-').map(|(_, rest)| rest.trim_end_matches("_cpu").trim_end_matches("_gpu"));
-    let owner = named.and_then(|name| members.get(name).or_else(|| members.get(name.rsplit_once('-')?.0)));
-    owner.map(|member| member.username.as_str()).or_else(|| members.get(user)?.pi_on(day)).unwrap_or(UNASSIGNED)
-}
-
 /// The totals for each combination of the query's keys. An unknown key is empty.
 pub fn by_keys(
     snapshot: &Snapshot,
     clusters: &[Cluster],
-    members: &BTreeMap<String, Member>,
+    people: &People,
     query: &Query,
 ) -> Result<BTreeMap<Vec<String>, Totals>> {
     let needs =
@@ -233,11 +198,7 @@ pub fn by_keys(
     let mut groups = BTreeMap::<Vec<String>, Totals>::new();
     for cluster in clusters {
         let slices = snapshot.slices(&cluster.name, period);
-        let times = slices.iter().map(|slice| slice.part.times).filter(|times| times.first <= times.last);
-        let span = times
-            .map(|times| Period { start: Timestamp(times.first), end: Timestamp(times.last) })
-            .reduce(|a, b| Period { start: a.start.min(b.start), end: a.end.max(b.end) });
-        let calendar = by_day.zip(span).map(|(by_day, span)| Calendar::new(zone, span, by_day)).unwrap_or_default();
+        let calendar = by_day.map(|by_day| Calendar::new(zone, &slices, by_day, [])).unwrap_or_default();
         let count = Count {
             cluster,
             zone,
@@ -247,6 +208,7 @@ pub fn by_keys(
             by_model: needs(&[Key::GpuModel]),
             by_day,
             calendar,
+            running_until: query.running_until,
         };
         for (names, totals) in snapshot.fold(&slices, &count)?.sorted() {
             let field = |wanted: Field| {
@@ -264,7 +226,7 @@ pub fn by_keys(
                 Key::Qos => field(Field::Qos).to_owned(),
                 Key::State => field(Field::State).to_owned(),
                 Key::Pi => {
-                    pi(members, field(Field::Account), field(Field::User), day().unwrap_or(NaiveDate::MAX)).to_owned()
+                    people.payer(field(Field::Account), field(Field::User), day().unwrap_or(NaiveDate::MAX)).to_owned()
                 }
                 Key::GpuModel => names[1].to_owned(),
                 Key::Cluster => cluster.name.clone(),

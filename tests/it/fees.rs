@@ -132,3 +132,11 @@ fn a_total_row_is_no_member_and_a_login_has_one_spelling() {
     site.write("more.csv", "username,category,pi\ns,Graduate,Oak\n");
     assert!(site.fails("members import more.csv", 1).contains("oak is also written Oak"));
 }
+
+/// The workbook was saved by openpyxl, with a title, real dates and a cell formatted as a percentage.
+#[test]
+fn a_workbook_gives_the_same_fees_as_its_text() {
+    let site = with_roster("username\n");
+    site.run(&format!("members import {}", crate::support::project("tests/data/roster.xlsx").display()));
+    assert_eq!(fees(&site, "--year 2026"), ["a a 300.00", "b a 200.00", "e a 137.50"]);
+}

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-const ORDER: [&str; 18] = [
+const ORDER: [&str; 19] = [
     "model",
     "db",
     "site",
@@ -14,6 +14,7 @@ const ORDER: [&str; 18] = [
     "mail",
     "runner",
     "replay",
+    "reports",
     "app",
     "compat",
     "server",

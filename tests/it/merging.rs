@@ -125,8 +125,12 @@ fn loading_again_changes_nothing() {
         .remove(0)
     };
     assert!(load()["new_jobs"].as_i64() > Some(70));
-    let (files, again) = (site.run("files"), load());
+    let (rows, again) = (site.contents(), load());
     assert_eq!([&again["new_jobs"], &again["new_steps"], &again["changed_rows"]], [0, 0, 0]);
+    assert_eq!(site.contents(), rows);
+    // The log names array tasks by raw id, so its rows are written before they are known to be old. Others are not.
+    let files = site.run("files");
+    site.run(&format!("ingest {} {}", maple("by-id-noconvert.psv.gz"), maple("all.json.gz")));
     assert_eq!(site.run("files"), files);
 }
 

@@ -200,7 +200,7 @@ fn tree(rows: &[(&str, &str, &str, u32, f64)], algorithm: Algorithm) -> ShareTre
     };
     let usage: Vec<_> = rows.iter().map(|row| (AssociationKey::new(row.0, row.1), row.4)).collect();
     ShareTree::new(
-        Accounts { associations: rows.iter().map(association).collect(), complete: true },
+        Accounts { associations: rows.iter().map(association).collect(), complete: true, ..Accounts::default() },
         &usage,
         &Fairshare { algorithm, ..Fairshare::default() },
     )

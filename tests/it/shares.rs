@@ -33,7 +33,7 @@ fn given_slurms_usage_both_algorithms_give_slurms_figures() {
             .collect();
         let associations = sacctmgr::parse(&recorded("sacctmgr-dump.cfg"), "dump").unwrap().associations;
         let tree = ShareTree::new(
-            Accounts { associations, complete: true },
+            Accounts { associations, complete: true, ..Accounts::default() },
             &usage,
             &Fairshare { algorithm, ..Fairshare::default() },
         );

@@ -148,3 +148,10 @@ pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
     let found = found.into().unwrap();
     assert!((found - expected).abs() <= 1e-9 + 1e-6 * expected.abs(), "{found} is not {expected}");
 }
+
+/// The named cells of each row, with spaces between.
+pub fn cells(site: &TestSite, line: &str, columns: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let row = |row: Value| columns.split(' ').map(|column| text(&row[column])).collect::<Vec<_>>().join(" ");
+    site.json(line).into_iter().map(row).collect()
+}

@@ -30,8 +30,7 @@ CREATE TABLE members (
 CREATE TABLE awards (
     cluster    TEXT NOT NULL,
     account    TEXT NOT NULL,
-    year       INTEGER NOT NULL, -- the year in which the award year starts
-    core_years REAL,
-    rgu_years  REAL,
-    PRIMARY KEY (cluster, account, year)
+    start      TEXT NOT NULL,
+    details    TEXT NOT NULL, -- JSON
+    PRIMARY KEY (cluster, account, start)
 ) STRICT;

@@ -79,3 +79,20 @@ CREATE TABLE events (
     tres    TEXT NOT NULL,
     PRIMARY KEY (cluster, node, start, import)
 ) STRICT, WITHOUT ROWID;
+
+-- What each owner had on each file system on a day, as each import saw it.
+CREATE TABLE storage (
+    filesystem  TEXT NOT NULL,
+    kind        TEXT NOT NULL,
+    owner       TEXT NOT NULL,
+    within      TEXT NOT NULL,     -- for a user's part of a project, that project
+    day         INTEGER NOT NULL,
+    import      INTEGER NOT NULL REFERENCES imports,
+    bytes       INTEGER,
+    bytes_quota INTEGER,
+    files       INTEGER,
+    files_quota INTEGER,
+    bytes_limit INTEGER,
+    files_limit INTEGER,
+    PRIMARY KEY (filesystem, kind, owner, within, day, import)
+) STRICT, WITHOUT ROWID;

@@ -1,5 +1,6 @@
 //! The live queue. One thread owns the core; requests reach it as calls, and a change is answered once it is durable.
 
+mod budgets;
 mod engine;
 mod letters;
 mod records;

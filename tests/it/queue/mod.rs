@@ -10,4 +10,5 @@ mod recorded;
 mod replay;
 mod service;
 mod simulation;
+mod standing;
 mod world;

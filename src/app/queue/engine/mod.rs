@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
+use super::budgets::Budgets;
 use super::letters;
 use super::saved::{self, State};
 use super::shares::{self, LiveShares};
@@ -39,7 +40,7 @@ pub(super) type Read = Box<dyn FnOnce(&mut Engine) + Send>;
 pub(super) enum Message {
     Change(Box<dyn FnOnce(&mut Engine) -> Answer + Send>),
     Ended(RunName),
-    Usage(Usage),
+    Usage(Usage, Budgets),
     Quit,
 }
 
@@ -61,6 +62,9 @@ pub(super) struct Engine {
     db: Connection,
     runner: Runner,
     shares: LiveShares,
+    budgets: Budgets,
+    /// Roles and awards begin and end at midnight.
+    policy_day: chrono::NaiveDate,
     state: State,
     unsaved: Unsaved,
     paused: bool,
@@ -76,7 +80,7 @@ pub(super) struct Engine {
 
 fn read_policy(site: &Site, db: &Connection) -> Result<Policy> {
     let cluster = site.settings.cluster(None)?.clone();
-    let accounts = accounts::at(db, &cluster.name, Clock::System.now())?;
+    let accounts = crate::site::tree::at(db, &site.settings, &cluster, Clock::System.now())?;
     Ok(Policy { qos: accounts::qos(db, &cluster.name)?, accounts, cluster })
 }
 
@@ -86,8 +90,11 @@ fn keep_reading_usage(site: Site, engine: Sender<Message>) -> Sender<()> {
     std::thread::spawn(move || {
         while !asked.recv_timeout(Duration::from_secs(60)).is_err_and(|error| error.is_disconnected()) {
             let began = Instant::now();
-            match site.db().and_then(|db| shares::read_usage(&site, &db, Clock::System.now())) {
-                Ok(usage) => drop(engine.send(Message::Usage(usage))),
+            let now = Clock::System.now();
+            match site.db().and_then(|db| {
+                Ok(Message::Usage(shares::read_usage(&site, &db, now)?, Budgets::read(&site, &db, now)?))
+            }) {
+                Ok(message) => drop(engine.send(message)),
                 Err(error) => tracing::warn!("fair-share usage could not be read: {error}"),
             }
             std::thread::sleep(began.elapsed() * 4);
@@ -105,6 +112,8 @@ impl Engine {
         }
         let mut engine = Self {
             shares: LiveShares::new(&site, &policy, shares::read_usage(&site, &db, now)?),
+            budgets: Budgets::read(&site, &db, now)?,
+            policy_day: site.settings.timezone.date(now),
             core: Scheduler::new(policy, now),
             reread_usage: keep_reading_usage(site.clone(), messages),
             site,
@@ -138,6 +147,7 @@ impl Engine {
         self.core = Scheduler::new(policy, self.core.now());
         self.core.set_closures(self.state.closures.clone());
         self.core.restore(jobs);
+        self.core.observe(self.core.now(), [self.budgets.event()]);
         self.core.jobs().for_each(|job| self.shares.note_submitter(self.core.association_of(job.number)));
     }
 
@@ -167,19 +177,18 @@ impl Engine {
     /// Imports and changes of accounts come through other connections.
     fn notice_outside_changes(&mut self) -> Result<()> {
         let version = saved::outside_version(&self.db)?;
-        if version == self.outside_version {
+        let today = self.site.settings.timezone.date(self.core.now());
+        if version == self.outside_version && today == self.policy_day {
             return Ok(());
         }
         let (policy, old) = (read_policy(&self.site, &self.db)?, self.core.policy());
         self.paused = store::paused(&self.db)?;
         self.state.last_number = self.state.last_number.max(store::last_job_number(&self.site, &policy.cluster.name)?);
-        if (&policy.accounts.associations, policy.accounts.complete, &policy.qos)
-            != (&old.accounts.associations, old.accounts.complete, &old.qos)
-        {
+        if (&policy.accounts, &policy.qos) != (&old.accounts, &old.qos) {
             self.collect_effects();
             self.rebuild(policy, self.core.jobs().cloned().collect());
         }
-        self.outside_version = version;
+        (self.outside_version, self.policy_day) = (version, today);
         let _ = self.reread_usage.try_send(());
         Ok(())
     }
@@ -216,7 +225,11 @@ impl Engine {
                     Some(report) if self.live_job(run).is_some() => self.end_run(run, report),
                     _ => {}
                 },
-                Message::Usage(usage) => self.shares.replace(usage),
+                Message::Usage(usage, budgets) => {
+                    self.shares.replace(usage);
+                    self.budgets.replace(budgets);
+                    self.core.observe(self.core.now(), [self.budgets.event()]);
+                }
                 Message::Quit => quit = true,
             }
         }
@@ -264,7 +277,12 @@ impl Engine {
     }
 
     fn end_run(&mut self, run: RunName, report: Report) {
-        self.core.observe(Clock::System.now(), [Event::Ended(run.number, report.outcome)]);
+        let account = self.core.job(run.number).map(|job| job.spec.account.as_str()).unwrap_or_default();
+        let recount = self.budgets.on_ended(account, report.outcome.end).then(|| self.budgets.event());
+        if recount.is_some() {
+            let _ = self.reread_usage.try_send(());
+        }
+        self.core.observe(Clock::System.now(), recount.into_iter().chain([Event::Ended(run.number, report.outcome)]));
         self.unsaved.reports.push((run, report));
     }
 

@@ -1,0 +1,313 @@
+//! Requests about awards, storage and the notices that fall due.
+
+use std::collections::BTreeMap;
+
+use super::{App, Reply, Sink};
+use crate::db::audit::{self, Actor};
+use crate::db::{self, Connection};
+use crate::ingest::file_ages::IdleFiles;
+use crate::model::{Result, Table, Timestamp};
+use crate::reports::Templates;
+use crate::reports::notices::Notices;
+use crate::site::awards::{self, Award, Defaults};
+use crate::site::people::People;
+use crate::site::sheet::{DateOrder, Upload};
+use crate::site::{Caller, Role, Scope, Site, accounts, tree};
+use crate::store::storage::{self, Reading, USER};
+use crate::store::{self, Snapshot};
+use crate::usage::awards::{CORES, Standing, standings};
+use crate::{mail, row};
+
+fn award_table<'a>(awards: impl Iterator<Item = &'a Award>) -> Table {
+    let row = |award: &Award| {
+        let (start, end) = (award.start.to_string(), award.end.to_string());
+        row![
+            award.cluster.as_str(),
+            award.account.as_str(),
+            start,
+            end,
+            award.core_years,
+            award.rgu_years,
+            award.gpu_years,
+            award.storage_bytes,
+            award.files,
+            award.nearline_bytes,
+            award.hard
+        ]
+    };
+    Table {
+        rows: awards.map(row).collect(),
+        ..Table::new([
+            "cluster",
+            "account",
+            "start",
+            "end",
+            "core_years",
+            "rgu_years",
+            "gpu_years",
+            "storage_bytes",
+            "files",
+            "nearline_bytes",
+            "hard",
+        ])
+    }
+}
+
+/// The accounts that a hard budget covers, each with the reason that its jobs must wait if the budget is spent.
+pub(super) fn budgets(site: &Site, db: &Connection, now: Timestamp) -> Result<BTreeMap<String, Option<String>>> {
+    let (settings, mut budgets) = (&site.settings, BTreeMap::<String, Option<String>>::new());
+    let (cluster, mut hard) = (settings.cluster(None)?, awards::all(db)?);
+    hard.retain(|award| {
+        award.cluster == cluster.name
+            && award.hard.unwrap_or(settings.awards.hard)
+            && award.period(settings.timezone).contains(now)
+    });
+    if hard.is_empty() {
+        return Ok(budgets);
+    }
+    for Standing { award, accounts, resources, .. } in
+        standings(&Snapshot::open(site, db, Scope::Everything)?, db, cluster, hard, now)?
+    {
+        for account in accounts {
+            // Where an award's cores and GPUs have an account each, one running out leaves the other alone.
+            let binds =
+                |is_cores: bool| !account.ends_with(if is_cores { "_gpu" } else { "_cpu" }) || account == award.account;
+            let spent = resources.iter().find(|progress| progress.is_spent() && binds(progress.resource == CORES));
+            let reason = spent.map(|spent| {
+                format!(
+                    "account {} has used its budget of {} {}, which runs until {}",
+                    award.account, spent.target, spent.resource, award.end
+                )
+            });
+            let known = budgets.entry(account).or_default();
+            *known = known.take().or(reason);
+        }
+    }
+    Ok(budgets)
+}
+
+pub struct AwardImport {
+    pub cluster: Option<String>,
+    pub upload: Upload,
+    pub date_order: Option<DateOrder>,
+    pub dry_run: bool,
+}
+
+impl App {
+    pub(super) fn import_awards(
+        &self,
+        db: &mut Connection,
+        actor: Actor<'_>,
+        import: &AwardImport,
+        reply: Sink<'_>,
+    ) -> Result<()> {
+        let (named, name) = (import.cluster.as_deref(), &import.upload.name);
+        let first_month = self.cluster(db, named)?.measures.award_first_month;
+        let (read, ignored) = awards::read(
+            &import.upload,
+            &Defaults {
+                cluster: &|| Ok(self.cluster_to_change(db, named)?.name),
+                first_month,
+                date_order: import.date_order,
+            },
+        )?;
+        let changed = db::write(db, |db| {
+            let known = awards::all(db)?;
+            let changed: Vec<&Award> = read.iter().filter(|award| !known.contains(award)).collect();
+            for award in changed.iter().filter(|_| !import.dry_run) {
+                awards::put(db, award)?;
+                audit::record(db, actor, "set award", &serde_json::to_string(award)?)?;
+            }
+            Ok(changed)
+        })?;
+        if import.dry_run {
+            reply(Reply::Table(award_table(changed.iter().copied())))?;
+        }
+        super::people::import_notes(
+            name,
+            &ignored,
+            &format!("{} awards new or changed, {} as before", changed.len(), read.len() - changed.len()),
+            import.dry_run,
+            reply,
+        )
+    }
+
+    fn standings(&self, db: &Connection, mut awards: Vec<Award>, now: Timestamp) -> Result<Vec<Standing>> {
+        let (snapshot, mut all) = (Snapshot::open(&self.site, db, Scope::Everything)?, Vec::new());
+        while let Some(cluster) = awards.first().map(|award| self.described(&award.cluster)) {
+            all.extend(standings(
+                &snapshot,
+                db,
+                &cluster,
+                awards.extract_if(.., |award| award.cluster == cluster.name).collect(),
+                now,
+            )?);
+        }
+        Ok(all)
+    }
+
+    /// The accounts that a user is in, or is the PI of.
+    fn is_in(
+        &self,
+        db: &Connection,
+        people: &People,
+        user: &str,
+        now: Timestamp,
+    ) -> Result<impl Fn(&str) -> bool + use<>> {
+        let mut own: Vec<String> = Vec::new();
+        for cluster in self.cluster_names(db)? {
+            let places = tree::at(db, &self.site.settings, &self.described(&cluster), now)?.associations;
+            own.extend(
+                places
+                    .into_iter()
+                    .filter(|place| place.key.user == user)
+                    .map(|place| accounts::bare_name(&place.key.account).to_owned()),
+            );
+        }
+        let term = people.members.get(user).and_then(|member| member.term_on(self.site.settings.timezone.date(now)));
+        let pis: Vec<&str> = term
+            .into_iter()
+            .flat_map(|term| &term.sponsors)
+            .filter(|role| people.is_approved(role))
+            .map(|role| role.pi.as_str())
+            .chain([user])
+            .collect();
+        let named = awards::all(db)?
+            .into_iter()
+            .map(|award| award.account)
+            .chain(storage::latest(db)?.into_iter().map(|reading| reading.owner));
+        own.extend(named.filter(|name| people.owner_of(name).is_some_and(|pi| pis.contains(&pi))));
+        Ok(move |account: &str| own.iter().any(|name| name == account || name == accounts::bare_name(account)))
+    }
+
+    /// A row for each resource of each award. Staff see them all, and others those of their own accounts.
+    pub(super) fn list_awards(
+        &self,
+        db: &Connection,
+        caller: &Caller,
+        cluster: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Table> {
+        let (people, mut awards) = (People::load(db, &self.site.settings.people)?, awards::all(db)?);
+        let is_own = self.is_in(db, &people, &caller.user, now)?;
+        awards.retain(|award| {
+            cluster.is_none_or(|name| award.cluster == name) && (caller.role == Role::Staff || is_own(&award.account))
+        });
+        let mut table = Table::new([
+            "cluster",
+            "account",
+            "pi",
+            "start",
+            "end",
+            "kind",
+            "resource",
+            "target",
+            "used",
+            "pace",
+            "projected",
+            "used_core_years",
+        ]);
+        for Standing { award, core_years, resources, .. } in self.standings(db, awards, now)? {
+            for progress in resources {
+                let kind = if progress.elapsed.is_some() && award.hard.unwrap_or(self.site.settings.awards.hard) {
+                    "budget"
+                } else {
+                    "target"
+                };
+                let (start, end, plain) =
+                    (award.start.to_string(), award.end.to_string(), core_years.filter(|_| progress.resource == CORES));
+                let place = row![
+                    award.cluster.as_str(),
+                    award.account.as_str(),
+                    people.owner_of(&award.account),
+                    start,
+                    end,
+                    kind
+                ];
+                table.rows.push(
+                    [
+                        place,
+                        row![
+                            progress.resource,
+                            progress.target,
+                            progress.used,
+                            progress.pace(),
+                            progress.projected(),
+                            plain
+                        ],
+                    ]
+                    .concat(),
+                );
+            }
+        }
+        Ok(table)
+    }
+
+    /// The latest readings of a user and their groups; for staff who name nobody, of everyone.
+    pub(super) fn storage(
+        &self,
+        db: &Connection,
+        caller: &Caller,
+        user: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Vec<Reading>> {
+        let mut readings = storage::latest(db)?;
+        if let Some(user) =
+            user.filter(|_| caller.role == Role::Staff).or((caller.role < Role::Staff).then_some(&caller.user))
+        {
+            let is_own = self.is_in(db, &People::load(db, &self.site.settings.people)?, user, now)?;
+            let parts: Vec<String> = readings
+                .iter()
+                .filter(|reading| reading.kind == USER && reading.owner == user)
+                .map(|reading| reading.within.clone())
+                .collect();
+            let groups = crate::site::caller::groups_of(user);
+            readings.retain(|reading| {
+                if reading.kind == USER {
+                    reading.owner == user
+                } else {
+                    is_own(&reading.owner) || parts.contains(&reading.owner) || groups.contains(&reading.owner)
+                }
+            });
+        }
+        Ok(readings)
+    }
+
+    /// Puts into the outbox what has fallen due and is not there yet, or with `idle`, purge notices; and lists it.
+    pub(super) fn notices(
+        &self,
+        db: &mut Connection,
+        now: Timestamp,
+        idle: Option<&BTreeMap<String, IdleFiles>>,
+        dry_run: bool,
+    ) -> Result<Table> {
+        let (settings, mut table) = (&self.site.settings, Table::new(["user", "subject"]));
+        let notices = Notices {
+            db,
+            settings,
+            people: &People::load(db, &settings.people)?,
+            templates: &Templates::load(&self.site)?,
+            now,
+        };
+        let messages = match idle {
+            _ if store::paused(db)? => Vec::new(),
+            Some(owners) => notices.purges(owners)?,
+            None => {
+                let current = awards::all(db)?
+                    .into_iter()
+                    .filter(|award| award.period(settings.timezone).contains(now))
+                    .collect();
+                [notices.approvals()?, notices.awards(&self.standings(db, current, now)?)?, notices.quotas()?].concat()
+            }
+        };
+        let mut new = Vec::new();
+        for message in messages {
+            new.extend((!mail::has(db, &message.key)?).then_some(message));
+        }
+        table.rows.extend(new.iter().map(|message| row![message.user.as_str(), message.subject.as_str()]));
+        if !dry_run && !new.is_empty() {
+            db::write(db, |db| new.iter().try_for_each(|message| mail::post(db, now, message)))?;
+        }
+        Ok(table)
+    }
+}

@@ -1,0 +1,276 @@
+//! Everything that is owed, worked out afresh from the roster, the jobs and the rate card.
+
+use std::collections::{BTreeMap, HashMap};
+
+use chrono::{Datelike, NaiveDate};
+use rust_decimal::Decimal;
+
+use super::fees::FeeYear;
+use super::job_use::{MILLIONTHS, Meter, Use};
+use super::rates::RateCard;
+use super::{Month, storage_use};
+use crate::db::{self, Connection};
+use crate::model::{Cell, Error, Field, Money, Result, Seconds, Table};
+use crate::row;
+use crate::site::finance::Per;
+use crate::site::people::{People, UNASSIGNED};
+use crate::site::{Cluster, Settings};
+use crate::store::{Snapshot, storage};
+
+/// What a charge is for. It is the same on every run, which is how a period is never billed twice.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub enum Subject {
+    Fee { pi: String, year: i32, user: String },
+    Use { pi: String, month: Month, rate: String },
+}
+
+impl Subject {
+    pub fn key(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn revenue_account(&self) -> &'static str {
+        if matches!(self, Self::Fee { .. }) { "revenue:fees" } else { "revenue:use" }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub key: String,
+    pub pi: String,
+    /// The first month whose invoice can carry it.
+    pub month: Month,
+    pub description: String,
+    pub basis: String,
+    pub amount: Money,
+}
+
+pub struct Sources<'a> {
+    pub db: &'a Connection,
+    pub snapshot: &'a Snapshot,
+    pub settings: &'a Settings,
+    pub clusters: &'a [Cluster],
+    pub people: &'a People,
+}
+
+fn units(quantity: i128) -> Decimal {
+    Decimal::try_from_i128_with_scale(quantity, 0).unwrap_or(Decimal::MAX)
+        / Decimal::from(MILLIONTHS as i64 * Seconds::HOUR.0)
+}
+
+fn shown(number: Decimal) -> Decimal {
+    number.round_dp(3).normalize()
+}
+
+impl Sources<'_> {
+    pub fn start(&self) -> Result<NaiveDate> {
+        let unset = || {
+            Error::input(
+                "billing has no start date, so nothing is charged",
+                "set `start = \"2026-09-01\"`, or another day, under [billing] in coreyear.toml",
+            )
+        };
+        self.settings.billing.start.ok_or_else(unset)
+    }
+
+    fn card(&self) -> RateCard<'_> {
+        RateCard(&self.settings.billing.rates)
+    }
+
+    fn fee_year_of(&self, day: NaiveDate) -> i32 {
+        day.year() - i32::from(day.month() < self.settings.fees.first_month)
+    }
+
+    fn fee_year(&self, year: i32) -> Result<FeeYear<'_>> {
+        FeeYear::load(self.db, &self.settings.fees, year, Some(self.start()?))
+    }
+
+    fn fees(&self, through: Month, charges: &mut Vec<Charge>) -> Result<()> {
+        for year in self.fee_year_of(self.start()?)..=self.fee_year_of(through.first_day()) {
+            let fee_year = self.fee_year(year)?;
+            let name = if self.settings.fees.first_month == 1 {
+                year.to_string()
+            } else {
+                format!("{year}–{:02}", (year + 1) % 100)
+            };
+            for member in self.people.members.values() {
+                charges.extend(fee_year.parts(member)?.into_iter().map(|part| {
+                    let (pi, user) = (part.pi.unwrap_or(UNASSIGNED).to_owned(), member.username.clone());
+                    let who = member.name.as_ref().map_or_else(|| user.clone(), |name| format!("{name} ({user})"));
+                    let description = format!("Account fee {name}: {who}, {}", part.category);
+                    Charge {
+                        key: Subject::Fee { pi: pi.clone(), year, user }.key(),
+                        pi,
+                        month: Month::of(part.first_day),
+                        description,
+                        basis: part.basis,
+                        amount: part.amount,
+                    }
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    fn payer<'a>(&'a self, used: &'a Use) -> &'a str {
+        self.people.payer(&used.account, &used.user, used.month.first_day())
+    }
+
+    fn each_stored(&self, through: Month, visit: impl FnMut(&storage::Reading, Use)) -> Result<()> {
+        if self.card().0.iter().any(|rate| rate.per == Per::TbMonth) {
+            storage_use::each(
+                &storage::history(self.db)?,
+                self.card(),
+                self.settings.timezone,
+                (self.start()?, through.next().first_day()),
+                visit,
+            );
+        }
+        Ok(())
+    }
+
+    fn uses(&self, through: Month, charges: &mut Vec<Charge>) -> Result<()> {
+        let (start, mut uses) = (self.start()?, Vec::new());
+        for cluster in self.clusters {
+            uses.extend(Meter::new(self.snapshot, cluster, &self.settings.billing, start).totals()?);
+        }
+        self.each_stored(through, |_, used| uses.push(used))?;
+        let mut sums = BTreeMap::<(Month, usize), BTreeMap<&str, i128>>::new();
+        for used in uses.iter().filter(|used| used.month <= through) {
+            *sums.entry((used.month, used.rate)).or_default().entry(self.payer(used)).or_default() += used.quantity;
+        }
+        for ((month, index), by_pi) in sums {
+            let (rate, name, (days, month_days)) =
+                (&self.card().0[index], self.card().name(index), self.card().days_in_force(index, month, start));
+            // A rate that holds for part of a month gives that part of its allowance.
+            let free = rate.free * Decimal::from(days) / Decimal::from(month_days);
+            let description = format!("{}: {name}", month.in_words());
+            for (pi, quantity) in by_pi {
+                let used = units(quantity);
+                let allowance =
+                    if free.is_zero() { String::new() } else { format!(", less {} free", shown(free.min(used))) };
+                let (key, basis) = (
+                    Subject::Use { pi: pi.to_owned(), month, rate: name.clone() }.key(),
+                    format!("{} {}{allowance}, at {}", shown(used), rate.per.words(), rate.price),
+                );
+                let amount = Money::rounded(
+                    (used - free)
+                        .max(Decimal::ZERO)
+                        .saturating_mul(rate.price)
+                        .min(Decimal::from(1_000_000_000_000_i64)),
+                );
+                charges.push(Charge { key, pi: pi.to_owned(), month, description: description.clone(), basis, amount });
+            }
+        }
+        Ok(())
+    }
+
+    /// Every charge from the start of billing to the end of a month, less what was written off.
+    pub fn charges(&self, through: Month) -> Result<Vec<Charge>> {
+        let mut charges = Vec::new();
+        self.fees(through, &mut charges)?;
+        self.uses(through, &mut charges)?;
+        charges.retain(|charge| charge.month <= through);
+        let sql = "SELECT charge, sum(amount), group_concat(reason, '; ') FROM write_offs GROUP BY charge";
+        let written_off: HashMap<String, (Money, String)> =
+            db::rows(self.db, sql, [], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?.into_iter().collect();
+        for charge in &mut charges {
+            if let Some((amount, reason)) = written_off.get(&charge.key) {
+                charge.amount = (charge.amount - *amount).max(Money::ZERO);
+                charge.basis += &format!(", {amount} written off: {reason}");
+            }
+        }
+        Ok(charges)
+    }
+
+    /// What a charge is made of, as the records now stand: a fee's proration, or the jobs or storage readings.
+    pub fn trace(&self, subject: &Subject) -> Result<Table> {
+        let number = |number: Decimal| Cell::Decimal(number.round_dp(6).normalize().to_string());
+        match subject {
+            Subject::Fee { year, user, .. } => {
+                let (fee_year, mut table) = (
+                    self.fee_year(*year)?,
+                    Table::new(["from", "to", "what", "part_of_year", "yearly_fee", "percent_off", "amount"]),
+                );
+                for stretch in self
+                    .people
+                    .members
+                    .get(user)
+                    .map(|member| fee_year.stretches(member))
+                    .transpose()?
+                    .unwrap_or_default()
+                {
+                    let (part, off) =
+                        (fee_year.part_of_year(stretch.units), stretch.term.discount.map(number).unwrap_or(Cell::Null));
+                    table.rows.push(row![
+                        stretch.first.to_string(),
+                        stretch.last.to_string(),
+                        stretch.term.category.as_deref(),
+                        part,
+                        stretch.price,
+                        off,
+                        number(fee_year.cost(&stretch))
+                    ]);
+                }
+                for reduction in fee_year.reductions_of(user) {
+                    let what = format!("granted by {}: {}", reduction.granted_by, reduction.reason);
+                    table.rows.push(row![
+                        Cell::Null,
+                        Cell::Null,
+                        what,
+                        Cell::Null,
+                        Cell::Null,
+                        number(reduction.percent),
+                        Cell::Null
+                    ]);
+                }
+                Ok(table)
+            }
+            Subject::Use { pi, month, rate } => {
+                let mut table = Table::new(["cluster", "job_id", "user", "account", "from", "quantity"]);
+                let Some(index) = (0..self.card().0.len()).find(|index| self.card().name(*index) == *rate) else {
+                    return Ok(table);
+                };
+                for cluster in self.clusters {
+                    Meter::new(self.snapshot, cluster, &self.settings.billing, self.start()?).each_job(
+                        *month,
+                        index,
+                        |job, quantity| {
+                            let (user, account) = (job.text(Field::User), job.text(Field::Account));
+                            if self.people.payer(
+                                account.unwrap_or_default(),
+                                user.unwrap_or_default(),
+                                month.first_day(),
+                            ) == pi
+                            {
+                                let start = job.time(Field::RunStart).map(|start| self.settings.timezone.format(start));
+                                table.rows.push(row![
+                                    cluster.name.as_str(),
+                                    job.text(Field::JobId),
+                                    user,
+                                    account,
+                                    start,
+                                    number(units(quantity))
+                                ]);
+                            }
+                        },
+                    )?;
+                }
+                self.each_stored(*month, |reading, used| {
+                    if (used.month, used.rate, self.payer(&used)) == (*month, index, pi) {
+                        table.columns = ["filesystem", "owner", "from", "bytes", "quantity"].map(str::to_owned).into();
+                        let day = self.settings.timezone.date(reading.day).to_string();
+                        table.rows.push(row![
+                            reading.filesystem.as_str(),
+                            reading.owner.as_str(),
+                            day,
+                            reading.bytes.used,
+                            number(units(used.quantity))
+                        ]);
+                    }
+                })?;
+                Ok(table)
+            }
+        }
+    }
+}

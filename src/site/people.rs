@@ -1,0 +1,81 @@
+//! Whose an account is, who pays for a user, and who may submit jobs.
+
+use std::collections::{BTreeMap, HashMap};
+
+use chrono::NaiveDate;
+
+use super::accounts::bare_name;
+use super::finance::PeopleRules;
+use super::members::{self, Member, Sponsor};
+use crate::db::Connection;
+use crate::model::Result;
+
+/// Stands in for the PI of usage that belongs to nobody known.
+pub const UNASSIGNED: &str = "unassigned";
+
+#[derive(Default)]
+pub struct People {
+    pub members: BTreeMap<String, Member>,
+    pub rules: PeopleRules,
+    /// The PI of each account that the roster names.
+    named_accounts: HashMap<String, String>,
+}
+
+impl People {
+    pub fn load(db: &Connection, rules: &PeopleRules) -> Result<Self> {
+        let members = members::all(db)?;
+        let accounts_of = |member: &'_ Member| {
+            let pi = member.pi_on(NaiveDate::MAX).unwrap_or(&member.username).to_owned();
+            member.accounts.clone().into_iter().map(move |account| (account, pi.clone()))
+        };
+        Ok(Self { named_accounts: members.values().flat_map(accounts_of).collect(), members, rules: rules.clone() })
+    }
+
+    /// From the roster, or from the account's name. A name may end in `_cpu`, `_gpu` or an award's two letters, as `-ab`.
+    pub fn owner_of<'a>(&'a self, account: &'a str) -> Option<&'a str> {
+        let names = [account, bare_name(account)];
+        let in_pattern = |pattern: &String| {
+            let (before, after) = pattern.split_once("<pi>")?;
+            names
+                .iter()
+                .rev()
+                .find_map(|name| name.strip_prefix(before)?.strip_suffix(after))
+                .filter(|pi| !pi.is_empty())
+        };
+        let without_letters = |pi: &'a str| {
+            pi.rsplit_once('-')
+                .filter(|(_, letters)| letters.len() == 2 && !self.members.contains_key(pi))
+                .map_or(pi, |(pi, _)| pi)
+        };
+        let named = names.iter().find_map(|name| self.named_accounts.get(*name)).map(String::as_str);
+        named.or_else(|| self.rules.account_patterns.iter().find_map(in_pattern).map(without_letters))
+    }
+
+    /// The account's PI, or else the user's.
+    pub fn payer<'a>(&'a self, account: &'a str, user: &str, day: NaiveDate) -> &'a str {
+        self.owner_of(account).or_else(|| self.members.get(user)?.pi_on(day)).unwrap_or(UNASSIGNED)
+    }
+
+    pub fn is_approved(&self, sponsor: &Sponsor) -> bool {
+        sponsor.approved.unwrap_or(!self.rules.roles_need_approval)
+    }
+
+    /// Why the member may submit nothing on this day, if they may not.
+    pub fn bar(&self, member: &Member, day: NaiveDate) -> Option<String> {
+        let roles = member.term_on(day).map_or(&[][..], |term| &term.sponsors);
+        match (member.closed, member.opened, roles.first()) {
+            (Some(closed), ..) if closed < day => {
+                Some(format!("your account was closed on {closed}; ask the staff to open it again"))
+            }
+            (_, Some(opened), _) if day < opened => Some(format!("your account opens on {opened}")),
+            (.., Some(first)) if !roles.iter().any(|role| self.is_approved(role)) => {
+                Some(format!("{} has not yet approved your role; ask them to", first.pi))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn name_of<'a>(&'a self, username: &'a str) -> &'a str {
+        self.members.get(username).and_then(|member| member.name.as_deref()).unwrap_or(username)
+    }
+}
