@@ -78,7 +78,13 @@ pub fn call(directory: &Path, request: &Request, reply: Sink<'_>) -> Result<()> 
     }
     let mut stream =
         wire::connect(&socket_in(directory)).map_err(|error| unreachable(directory, "cannot be reached", &error))?;
-    let lost = |error: io::Error| unreachable(directory, "stopped before it had answered", &error);
+    let what = match request {
+        Request::Queue(super::queue::QueueRequest::Submit { .. }) => {
+            "stopped before it had answered, and may have taken the job; look in `squeue` before submitting it again"
+        }
+        _ => "stopped before it had answered",
+    };
+    let lost = |error: io::Error| unreachable(directory, what, &error);
     // HTTP/1.0, so that the answer is not chunked and ends with the connection.
     let head = format!(
         "POST {REQUEST_PATH} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n",

@@ -72,6 +72,8 @@ pub(super) fn execute(task: &Task, streams: impl FnOnce() -> io::Result<[OwnedFd
         Ok(unistd::dup2_stdin(input).and(unistd::dup2_stdout(output)).and(unistd::dup2_stderr(errors))?)
     };
     if streams().and_then(connect).is_err() {
+        // SAFETY: it takes an integer, and the signal's default action ends this process.
+        unsafe { libc::raise(crate::scheduler::job::Exit::NO_OUTPUT_SIGNAL) };
         return 1;
     }
     if let Err(error) = entered {

@@ -140,6 +140,7 @@ impl Scheduler {
         }
         spec.requeue = Some(!spec.interactive && spec.requeue.unwrap_or(settings.requeue));
         let terms = self.terms(spec)?;
+        members::check_bars(&self.policy, spec)?;
         self.check_submitted(&terms, count as i64)?;
         Ok((terms, array, dependency))
     }
@@ -161,7 +162,6 @@ impl Scheduler {
         check_counts(&spec.need)?;
         let partitions = self.partitions(spec)?;
         spec.account = self.members.account(&self.policy, spec)?;
-        members::check_bars(&self.policy, spec)?;
         let (mut choices, mut refusal) = (Vec::new(), None);
         for partition in partitions {
             match self.choice(spec, partition) {
@@ -226,19 +226,22 @@ impl Scheduler {
         spec.qos = members::qos(&self.policy, &chain, &spec.qos)?;
         let rules = self.limits.rules(&self.policy, spec, index, &chain);
         let limit = self.time_limit(spec, partition, &rules)?;
-        let key = (index, spec.need.clone());
-        let shape = match self.shapes.get(&key) {
-            Some(known) => known.clone(),
-            None => {
-                let shape = Arc::new(self.shape(&spec.need, index)?);
-                if self.shapes.len() >= MAX_KNOWN_SHAPES {
-                    self.shapes.clear();
-                }
-                self.shapes.insert(key, shape.clone());
-                shape
-            }
+        let mut shape = self
+            .known_shape(&spec.need, index)
+            .map_err(|refusal| self.with_most_tasks(refusal, spec, index, limit, &rules))?;
+        self.check_alone(&shape, limit, &rules)
+            .map_err(|refusal| self.with_most_tasks(refusal, spec, index, limit, &rules))?;
+        // Free cores may be spread over more nodes than it is allowed, and it must then wait for fewer.
+        let on_nodes = |rule: &&Rule| {
+            rule.scope != Scope::JobAtLeast
+                && matches!(&rule.measure, Measure::Tres(name) if name == tres::NODE)
+                && rule.scope != Scope::Node
         };
-        self.check_alone(&shape, limit, &rules)?;
+        let most_nodes = rules.per_job.iter().chain(&rules.running).filter(on_nodes).map(|rule| rule.bound).min();
+        if let Some(most) = most_nodes.filter(|most| *most < shape.max_nodes) {
+            let nodes = Some((spec.need.nodes.map_or(1, |(fewest, _)| fewest), most as u32));
+            shape = self.known_shape(&super::Need { nodes, ..spec.need.clone() }, index)?;
+        }
         let requested = Arc::new(self.requested(&shape, partition));
         let factors = self.fixed_factors(spec, index, &chain, &shape, &requested);
         let longest = limit.unwrap_or(UNLIMITED_RUN);
@@ -255,6 +258,41 @@ impl Scheduler {
             requested,
             factors,
         })
+    }
+
+    fn known_shape(&self, need: &super::Need, index: usize) -> Result<Arc<Shape>, Refusal> {
+        let (key, mut shapes) = ((index, need.clone()), self.shapes.borrow_mut());
+        if let Some(known) = shapes.get(&key) {
+            return Ok(known.clone());
+        }
+        let shape = Arc::new(self.shape(need, index)?);
+        if shapes.len() >= MAX_KNOWN_SHAPES {
+            shapes.clear();
+        }
+        shapes.insert(key, shape.clone());
+        Ok(shape)
+    }
+
+    /// One limit's advice may break another, so for a job of many tasks, the most that pass them all are found by trial.
+    fn with_most_tasks(
+        &self,
+        refusal: Refusal,
+        spec: &Spec,
+        index: usize,
+        limit: Option<Seconds>,
+        rules: &Rules,
+    ) -> Refusal {
+        let passes = |tasks: u32| {
+            let shape = self.shape(&super::Need { tasks: Some(tasks), ..spec.need.clone() }, index);
+            shape.is_ok_and(|shape| self.check_alone(&shape, limit, rules).is_ok())
+        };
+        let (mut fits, Some(mut too_many)) = (1, spec.need.tasks.filter(|_| passes(1))) else { return refusal };
+        while too_many - fits > 1 {
+            let middle = u32::midpoint(fits, too_many);
+            if passes(middle) { fits = middle } else { too_many = middle }
+        }
+        let limit = refusal.help.split(';').next().unwrap_or_default();
+        Refusal { help: format!("{limit}; --ntasks={fits} would fit"), ..refusal }
     }
 
     fn tier(&self, spec: &Spec, partition: &Partition, shape: &Shape) -> i64 {

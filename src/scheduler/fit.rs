@@ -94,7 +94,7 @@ impl Scheduler {
             let asked = shape.tasks * shape.cpus_per_task;
             let problem = if asked > all { "More processors requested than permitted" } else { NO_SUCH_NODES };
             let help = format!(
-                "this job asks for {asked} CPUs; in partition {name}, {most} on a node and {all} in all would fit"
+                "this job asks for {asked} CPUs, and partition {name} has {all} in all; {most} on a node would fit"
             );
             return Refusal::new(problem, help);
         }

@@ -70,9 +70,14 @@ impl Scheduler {
         let mut explanation =
             Explanation { view, refusal: None, ahead_count, ahead, soonest: None, alternatives: Vec::new() };
         let (job, mut spec) = (entry.job.clone(), entry.job.spec.as_ref().clone());
+        let mut choices = entry.terms.iter().flat_map(|terms| &terms.choices);
+        let ends_with_a_job = choices.any(|choice| {
+            self.limit_reached(choice).is_some() && !self.over_budget.contains_key(&choice.association.account)
+        });
         match explanation.view.wait {
             Wait::Impossible => explanation.refusal = self.terms(&mut spec).err(),
-            Wait::Resources | Wait::Priority | Wait::Maintenance | Wait::NodesClosed => {
+            Wait::Limit { .. } if !ends_with_a_job => {}
+            Wait::Resources | Wait::Priority | Wait::Maintenance | Wait::NodesClosed | Wait::Limit { .. } => {
                 explanation.soonest = self.forecast_for(&job, spec).map(|forecast| forecast.start);
                 let to_beat = explanation.view.planned_start.or(explanation.soonest).unwrap_or(Timestamp::MAX);
                 explanation.alternatives = self.alternatives(&explanation.view, to_beat);

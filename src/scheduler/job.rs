@@ -197,6 +197,15 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// A job with nowhere to write cannot say so, and ends by this signal, as under Slurm.
+    pub const NO_OUTPUT_SIGNAL: i32 = 53;
+
+    /// A sentence with a space before it, where the job's log cannot tell the cause.
+    pub fn cause(self) -> &'static str {
+        let no_output = " Its output or input file could not be opened; check that its directory exists and that you may write there.";
+        if self.signal == Self::NO_OUTPUT_SIGNAL { no_output } else { "" }
+    }
+
     /// As a shell reports it.
     pub fn code(self) -> i32 {
         if self.signal == 0 { self.status } else { 128 + self.signal }

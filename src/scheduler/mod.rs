@@ -148,7 +148,7 @@ pub struct Scheduler {
     machine: Machine,
     members: members::Members,
     limits: limits::Counters,
-    shapes: shape::Shapes,
+    shapes: std::cell::RefCell<shape::Shapes>,
     timeline: timeline::Timeline,
     closures: Closures,
     fairshare: HashMap<AssociationKey, f64>,

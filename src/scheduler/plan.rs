@@ -260,18 +260,35 @@ impl Scheduler {
         });
     }
 
+    /// When enough running jobs will have ended to leave room under every limit.
+    fn within_limits_from(&self, choice: &Choice) -> Option<Timestamp> {
+        let frees_at = |(rule, amount): (&Rule, &i64)| {
+            let mut excess = self.limits.used[rule.counter] + amount - rule.bound;
+            if *amount == 0 || excess <= 0 {
+                return Some(self.now);
+            }
+            self.running.iter().find_map(|(end, number)| {
+                let counted = self.jobs.get(number)?.counted.iter().filter(|(counter, _)| *counter == rule.counter);
+                excess -= counted.map(|(_, amount)| amount).sum::<i64>();
+                (excess <= 0).then_some(*end)
+            })
+        };
+        choice
+            .rules
+            .running
+            .iter()
+            .zip(&choice.amounts)
+            .try_fold(self.now, |from, limit| Some(from.max(frees_at(limit)?)))
+    }
+
     /// When a job of this rank would start, behind the jobs that the last plan booked ahead of it.
     pub(super) fn forecast(&mut self, choice: &Choice, rank: Rank, job: &Job) -> Option<(Timestamp, Placement)> {
         self.pencil_reservations();
         for booking in self.bookings.iter().filter(|booking| booking.rank < rank && booking.number != job.number) {
             booking.placement.iter().for_each(|slot| self.timeline.pencil(slot.node, booking.period, slot.room));
         }
-        let found = self.timeline.earliest(
-            &self.machine,
-            &choice.shape,
-            job.begin.unwrap_or_default().max(self.now),
-            choice.length,
-        );
+        let from = self.within_limits_from(choice).map(|from| job.begin.unwrap_or_default().max(from));
+        let found = from.and_then(|from| self.timeline.earliest(&self.machine, &choice.shape, from, choice.length));
         self.timeline.erase_to(0);
         found
     }

@@ -48,10 +48,11 @@ pub(super) fn on_end(core: &Scheduler, job: &Job) -> Option<Message> {
         (failed > 0, format!("{} of its {} tasks completed.", tasks.len() - failed, tasks.len()))
     } else {
         let body = format!(
-            "It ended as {} after {}, with exit code {}.",
+            "It ended as {} after {}, with exit code {}.{}",
             outcome.state.name(),
             job.elapsed(outcome.end),
-            outcome.exit
+            outcome.exit,
+            outcome.exit.cause()
         );
         (outcome.state != State::Completed, body)
     };

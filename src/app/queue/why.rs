@@ -38,9 +38,10 @@ fn waiting_for(explanation: &Explanation, moment: Moment) -> String {
         Wait::Nothing => {
             return match (&job.run, job.outcome) {
                 (_, Some(outcome)) => format!(
-                    "Job {id} is not waiting: it ended as {} at {}.",
+                    "Job {id} is not waiting: it ended as {} at {}.{}",
                     outcome.state.name(),
-                    moment.zone.format(outcome.end)
+                    moment.zone.format(outcome.end),
+                    outcome.exit.cause()
                 ),
                 (run, None) => format!(
                     "Job {id} is not waiting: it has been running on {} for {}.",
@@ -136,7 +137,7 @@ pub(super) fn answer(explanation: &Explanation, cluster: &Cluster, moment: Momen
         ));
     }
     let start = match (view.planned_start, explanation.soonest) {
-        (Some(start), _) if view.wait == Wait::Begin => Some(format!("It may start {}.", when(start, moment))),
+        (Some(start), _) if view.wait == Wait::Begin => Some(format!("It may start at {}.", moment.zone.format(start))),
         (Some(start), _) => Some(format!(
             "It should start {}; sooner if jobs end early, later if others gain priority.",
             when(start, moment)

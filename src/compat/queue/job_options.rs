@@ -272,7 +272,14 @@ pub fn spec(client: &Client, sources: &[&Parsed]) -> Result<Result<Spec, Misuse>
 }
 
 pub fn working_directory() -> Result<std::path::PathBuf> {
-    crate::model::error::AtPath::at_path(std::env::current_dir(), "the working directory")
+    let directory = crate::model::error::AtPath::at_path(std::env::current_dir(), "the working directory")?;
+    match directory.to_str() {
+        Some(_) => Ok(directory),
+        None => Err(crate::model::Error::input(
+            format!("the name of {} is not UTF-8", directory.display()),
+            "rename it, or submit from another directory",
+        )),
+    }
 }
 
 /// Options that come from variables such as `SBATCH_ACCOUNT`.
@@ -290,10 +297,28 @@ pub fn from_variables(prefix: &str) -> Parsed {
     Parsed { options: set.collect(), operands: Vec::new() }
 }
 
+/// Splits at commas. A value in quotes may hold them, and loses its quotes.
+fn export_items(mut rest: &str) -> Vec<String> {
+    let mut items = Vec::new();
+    while !rest.is_empty() {
+        let (plain, after) = rest.split_once(',').unwrap_or((rest, ""));
+        let quoted = plain.split_once('=').and_then(|(name, value)| {
+            let quote = value.chars().next().filter(|first| ['"', '\''].contains(first))?;
+            let (value, after) = rest[name.len() + 2..].split_once(quote)?;
+            Some((format!("{name}={value}"), after.strip_prefix(',').or(after.is_empty().then_some(after))?))
+        });
+        let item;
+        (item, rest) = quoted.unwrap_or((plain.to_owned(), after));
+        items.push(item);
+    }
+    items
+}
+
 /// `--export`. With `new_job`, what describes the job that this command runs in is left behind.
 pub fn exported(export: Option<&str>, new_job: bool) -> Result<Variables> {
     const BASIC: [&str; 8] = ["HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TERM", "TZ"];
-    let items: Vec<&str> = export.unwrap_or("ALL").split(',').collect();
+    let items = export_items(export.unwrap_or("ALL"));
+    let items: Vec<&str> = items.iter().map(String::as_str).collect();
     let all = items.iter().any(|item| item.eq_ignore_ascii_case("ALL"));
     let leaves_job = new_job && std::env::var_os("SLURM_JOB_ID").is_some();
     let wanted = |(name, _): &(OsString, OsString)| match describes_job(name.as_encoded_bytes()) {

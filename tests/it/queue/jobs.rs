@@ -349,3 +349,13 @@ fn sacct_follows_changes_to_waiting_jobs() {
     let waiting: Vec<&String> = rows.iter().filter(|row| row.ends_with("PENDING")).collect();
     assert_eq!(waiting, ["2|aardvark|00:10:00|PENDING", "3_[1,3-4]|job.sh|UNLIMITED|PENDING"]);
 }
+
+#[test]
+fn a_quoted_export_keeps_its_commas_and_a_job_with_nowhere_to_write_says_so() {
+    let service = Service::new();
+    service.sh(r#"sbatch -W -o out '--export=ALL,FOO="a,b",BAR=c' --wrap 'echo "$FOO|$BAR"'"#);
+    assert_eq!(service.read("out"), "a,b|c\n");
+    let job = service.submit("-o out/below-a-file", "true");
+    service.reaches(&job, "FAILED");
+    assert!(service.site.run(&format!("why {job}")).contains("could not be opened"));
+}

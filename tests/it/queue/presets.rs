@@ -180,7 +180,8 @@ mod teach {
     fn a_job_has_one_core_to_eight_nodes_for_15_minutes_to_4_hours() {
         let mut world = World::new(preset("teach"));
         world.refuses("ana N=9", "8 nodes would fit");
-        world.refuses("ana n=129", "would fit");
+        ["ana n=129", "ana n=700"].iter().for_each(|words| world.refuses(words, "--ntasks=128 would fit"));
+        world.refuses("ana N=2 n=40", "--ntasks=32 would fit");
         world.refuses("ana t=14", "00:15:00 would fit");
         world.refuses("ana t=241", "--time=04:00:00 would fit");
         for words in ["ana N=8 per-node=16 t=240", "ana N=8 n=128 t=15"] {
@@ -188,6 +189,27 @@ mod teach {
             assert_eq!(world.held(job), "billing=128,cpu=128,mem=512G,node=8");
         }
         assert_eq!(debugjob_minutes("teach"), [Some(180), Some(135), Some(90), Some(45), None]);
+    }
+
+    #[test]
+    fn a_job_whose_cores_are_free_on_too_many_nodes_is_booked_and_not_delayed() {
+        let mut world = World::new(preset("teach"));
+        for node in 0..42 {
+            world.submit(&format!("filler{} c=14 mem=1G t={}", node / 6, if node == 0 { 15 } else { 240 }));
+        }
+        // Two cores are free on each node; in 15 minutes, 16 on one and 14 on seven more make 30.
+        let wide = world.submit("ana n=30 mem=1G");
+        let booked = Some(world.now + minutes(15));
+        assert_eq!(world.view(wide).planned_start, booked);
+        world.submit("ben c=2 mem=1G t=240");
+        assert_eq!(world.view(wide).planned_start, booked);
+    }
+
+    #[test]
+    fn a_seventh_job_is_told_when_the_first_of_six_ends() {
+        let mut world = World::new(preset("teach"));
+        let jobs = [60, 30, 90, 60, 60, 60, 60].map(|limit| world.submit(&format!("ana t={limit}")));
+        assert_eq!(world.core.explain(&jobs[6].into()).unwrap().soonest, Some(world.now + minutes(30)));
     }
 
     #[test]
@@ -237,7 +259,7 @@ mod utsc_psych {
         let mut world = World::new(preset("utsc-psych"));
         let jobs = [(); 7].map(|()| node_job(&mut world, "ana", ""));
         assert_eq!((world.core.running().count(), world.status(jobs[6]).as_str()), (6, "QOSMaxCpuPerUserLimit"));
-        world.refuses("ben n=194 mem=1G", "96 would fit");
+        world.refuses("ben n=194 mem=1G", "--ntasks=192 would fit");
     }
 
     #[test]
