@@ -197,9 +197,10 @@ impl Desk<'_> {
 
     fn fees(&mut self, year: i32, prorate: Option<Proration>) -> Result<Reply> {
         let Sources { db, settings, people, .. } = self.sources;
-        let settings = Fees { prorate: prorate.unwrap_or(settings.fees.prorate), ..settings.fees.clone() };
+        let settings = fees::settings_for(db, year, &settings.fees)?;
+        let settings = Fees { prorate: prorate.unwrap_or(settings.prorate), ..settings };
         let (fee_year, mut table) = (
-            FeeYear::load(db, &settings, year, None)?,
+            FeeYear::load(db, settings, year, None)?,
             Table::new(["user", "name", "pi", "category", "basis", "amount"]),
         );
         for member in people.members.values() {
@@ -235,6 +236,18 @@ impl Desk<'_> {
             changed,
             rusqlite::params![serde_json::to_string(&outcome.changed)?, self.only],
         )?));
+        let drafts = invoices::select(self.sources.db, "number IS NULL", [])?;
+        let unknown: BTreeSet<&str> = drafts
+            .iter()
+            .map(|draft| draft.pi.as_str())
+            .filter(|pi| !self.sources.people.members.contains_key(*pi))
+            .collect();
+        if let Some(first) = unknown.first().filter(|_| self.only.is_none()) {
+            self.note(format!(
+                "note: drafts are addressed to PIs who are not in the roster: {} of them, such as {first}",
+                unknown.len()
+            ));
+        }
         if !outcome.unassigned.is_empty() && self.only.is_none() {
             let total: Money = outcome.unassigned.iter().map(|charge| charge.amount).sum();
             self.note(format!("note: charges of {total} are unassigned, and wait until the roster gives them a PI; `coreyear invoice charges` lists them"));
@@ -381,9 +394,27 @@ impl Desk<'_> {
                             .map(|draft| draft.name()),
                     ))
                 };
-                let mut issued = Vec::new();
-                for name in if names.is_empty() { approved()? } else { names } {
-                    let invoice = invoices::issue(db, actor, &self.find(&name)?, today, &settings.billing, people)?;
+                let (mut issued, mut unbilled) = (Vec::new(), drafts::Unbilled::now(&self.sources)?);
+                for name in if names.is_empty() { approved()? } else { names.clone() } {
+                    let draft = self.find(&name)?;
+                    let lines = draft.lines(db)?;
+                    if draft.status() == "approved" && !unbilled.take(&lines) {
+                        let stale = Error::input(
+                            format!("{name} is out of date, and was not issued"),
+                            "`coreyear invoice draft` corrects it",
+                        );
+                        if !names.is_empty() {
+                            return Err(stale);
+                        }
+                        self.note(format!("note: {stale}"));
+                        continue;
+                    }
+                    let invoice = invoices::issue(db, actor, &draft, today, &settings.billing, people)?;
+                    for line in &lines {
+                        if let Subject::Fee { year, .. } = line.subject()? {
+                            fees::fix_settings(db, year, &settings.fees)?;
+                        }
+                    }
                     self.post(&invoice, "invoice-issued.txt", &invoice.pi, json!({}))?;
                     issued.push(invoice);
                 }
@@ -391,6 +422,13 @@ impl Desk<'_> {
                 Ok(())
             }
             InvoiceRequest::Pay { invoice, amount, date, reference } => {
+                let issued_on = self.find(&invoice)?.issued_on;
+                if let Some(day) = date.filter(|day| *day > today || Some(day.to_string()) < issued_on) {
+                    return Err(Error::input(
+                        format!("{day} is before the invoice was issued, or still to come"),
+                        "correct --date",
+                    ));
+                }
                 ledger::pay(db, actor, &self.find(&invoice)?, amount, date.unwrap_or(today), &reference)?;
                 self.replies.push(listing(&[self.find(&invoice)?]));
                 Ok(())

@@ -38,7 +38,8 @@ fn table<'a>(members: impl Iterator<Item = &'a Member>) -> Table {
                     share,
                     sponsor.and_then(|sponsor| sponsor.approved),
                     member.funding_code.as_deref(),
-                    Some(member.accounts.join(" ")).filter(|accounts| !accounts.is_empty())
+                    Some(Vec::from_iter(member.accounts.keys().cloned()).join(" "))
+                        .filter(|accounts| !accounts.is_empty())
                 ]);
             }
         }
@@ -90,10 +91,15 @@ impl App {
         reply: Sink<'_>,
     ) -> Result<()> {
         let (settings, name) = (&self.site.settings, &import.upload.name);
-        let roster = roster::read(&import.upload, &settings.fees, import.date_order)?;
+        let mut roster = roster::read(&import.upload, &settings.fees, import.date_order)?;
         let this_year =
             settings.timezone.date(settings.timezone.months_around(actor.now, 12, settings.fees.first_month).start);
-        let known = members::all(db)?;
+        let (known, today) = (members::all(db)?, settings.timezone.date(actor.now));
+        let mut kept_opening = Vec::new();
+        for member in roster.members.iter_mut().filter(|_| !known.is_empty()) {
+            let moved = members::spare_earlier_years(member, &known, this_year, today, import.must_exist.is_none());
+            kept_opening.extend(moved.then(|| member.username.clone()));
+        }
         if let Some([one, other]) = members::misspelt(known.values().chain(&roster.members)) {
             return Err(Error::input(format!("{name}: {one} is also written {other}"), "spell each login one way"));
         }
@@ -130,6 +136,12 @@ impl App {
             }
             Ok((added, changed))
         })?;
+        if !kept_opening.is_empty() {
+            let whose = kept_opening.join(", ");
+            reply(Reply::Note(format!(
+                "note: {name}: opening dates in earlier years were kept, and `coreyear members set` changes them: {whose}"
+            )))?;
+        }
         if !unlisted.is_empty() {
             reply(Reply::Note(format!(
                 "note: {name}: these PIs are not members: {}",

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use chrono::{Datelike, NaiveDate};
 use rust_decimal::Decimal;
 
-use super::fees::FeeYear;
+use super::fees::{self, FeeYear};
 use super::job_use::{MILLIONTHS, Meter, Use};
 use super::rates::RateCard;
 use super::{Month, storage_use};
@@ -81,8 +81,8 @@ impl Sources<'_> {
         day.year() - i32::from(day.month() < self.settings.fees.first_month)
     }
 
-    fn fee_year(&self, year: i32) -> Result<FeeYear<'_>> {
-        FeeYear::load(self.db, &self.settings.fees, year, Some(self.start()?))
+    fn fee_year(&self, year: i32) -> Result<FeeYear> {
+        FeeYear::load(self.db, fees::settings_for(self.db, year, &self.settings.fees)?, year, Some(self.start()?))
     }
 
     fn fees(&self, through: Month, charges: &mut Vec<Charge>) -> Result<()> {

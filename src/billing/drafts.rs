@@ -37,6 +37,37 @@ fn billed(db: &Connection) -> Result<HashMap<String, Vec<Billed>>> {
     Ok(billed)
 }
 
+/// For each charge, what is owed less what has been issued.
+pub struct Unbilled(HashMap<String, Money>);
+
+impl Unbilled {
+    pub fn now(sources: &Sources<'_>) -> Result<Self> {
+        let charges = latest_month(sources.db)?.map(|month| sources.charges(month)).transpose()?.unwrap_or_default();
+        let mut left: HashMap<String, Money> = charges.into_iter().map(|charge| (charge.key, charge.amount)).collect();
+        for (charge, parts) in billed(sources.db)? {
+            let owed = left.entry(charge).or_default();
+            *owed = *owed - parts.iter().map(|part| part.amount).sum();
+        }
+        Ok(Self(left))
+    }
+
+    /// Counts the lines as issued, unless one bills or credits more than it should. What falls short is billed later.
+    pub fn take(&mut self, lines: &[Line]) -> bool {
+        let left = |line: &Line| self.0.get(&line.charge).copied().unwrap_or_default();
+        let fits =
+            lines.iter().all(|line| (left(line).min(Money::ZERO)..=left(line).max(Money::ZERO)).contains(&line.amount));
+        for line in lines.iter().filter(|_| fits) {
+            self.0.entry(line.charge.clone()).and_modify(|left| *left = *left - line.amount);
+        }
+        fits
+    }
+}
+
+fn latest_month(db: &Connection) -> Result<Option<Month>> {
+    let latest: Option<String> = db.query_row("SELECT max(month) FROM invoices", [], |row| row.get(0))?;
+    Ok(latest.and_then(|month| month.parse().ok()))
+}
+
 /// Drafts that nobody has issued, with their lines.
 fn open_drafts(db: &Connection) -> Result<BTreeMap<Place, (Invoice, Vec<Line>)>> {
     let with_lines = |draft: Invoice| {
@@ -58,8 +89,7 @@ pub struct Outcome {
 pub fn refresh(sources: &Sources<'_>, actor: Actor<'_>, months: &BTreeSet<Month>) -> Result<Outcome> {
     let (db, this_month) = (sources.db, Month::of(sources.settings.timezone.date(actor.now)));
     let (mut open, mut billed) = (open_drafts(db)?, billed(db)?);
-    let latest: Option<String> = db.query_row("SELECT max(month) FROM invoices", [], |row| row.get(0))?;
-    let Some(through) = months.last().copied().max(latest.and_then(|month| month.parse().ok())) else {
+    let Some(through) = months.last().copied().max(latest_month(db)?) else {
         return Ok(Outcome::default());
     };
     let mut open_months = HashMap::<&str, Vec<Month>>::new();

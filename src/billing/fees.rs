@@ -22,9 +22,12 @@ pub struct Reduction {
     pub reason: String,
 }
 
-/// Takes the place of an earlier one for the same person, year and PI.
+/// Takes the place of an earlier one for the same person, year and PI. One of nothing takes back them all.
 pub fn reduce(db: &Connection, actor: Actor<'_>, user: &str, year: i32, reduction: &Reduction) -> Result<()> {
     let Reduction { pi, percent, granted_by, reason } = reduction;
+    if percent.is_zero() {
+        db.execute("DELETE FROM reductions WHERE user = ? AND year = ?", params![user, year])?;
+    }
     db.execute(
         "INSERT OR REPLACE INTO reductions VALUES (?, ?, ?, ?, ?, ?)",
         params![user, year, pi, percent.to_string(), granted_by, reason],
@@ -35,6 +38,19 @@ pub fn reduce(db: &Connection, actor: Actor<'_>, user: &str, year: i32, reductio
         if pi.is_empty() { "reduce fee" } else { "drop member" },
         &format!("{user}, {year}: {percent} % by {granted_by}: {reason}"),
     )
+}
+
+/// Fixes a year's prices and rules, so that setting next year's leaves it as it was billed.
+pub fn fix_settings(db: &Connection, year: i32, settings: &Fees) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO fee_years VALUES (?, ?)")?;
+    Ok(insert.execute(params![year, serde_json::to_string(settings)?]).map(drop)?)
+}
+
+/// Those that were fixed for the year, with today's price for any category that is newer.
+pub fn settings_for(db: &Connection, year: i32, current: &Fees) -> Result<Fees> {
+    let fixed = db::rows(db, "SELECT settings FROM fee_years WHERE year = ?", [year], |row| row.get::<_, String>(0))?;
+    let fixed: Fees = fixed.first().map_or(Ok(current.clone()), |text| serde_json::from_str(text))?;
+    Ok(Fees { prices: current.prices.clone().into_iter().chain(fixed.prices.clone()).collect(), ..fixed })
 }
 
 /// Consecutive months or days at one price.
@@ -57,18 +73,18 @@ pub struct FeePart<'a> {
     pub amount: Money,
 }
 
-pub struct FeeYear<'a> {
+pub struct FeeYear {
     pub year: i32,
-    settings: &'a Fees,
+    settings: Fees,
     /// Its months or days, each as its first and last day.
     units: Vec<(NaiveDate, NaiveDate)>,
     charged_from: NaiveDate,
     reductions: HashMap<String, Vec<Reduction>>,
 }
 
-impl<'a> FeeYear<'a> {
+impl FeeYear {
     /// `year` is the one in which the fee year starts. Months or days that end before `charged_from` are free.
-    pub fn load(db: &Connection, settings: &'a Fees, year: i32, charged_from: Option<NaiveDate>) -> Result<Self> {
+    pub fn load(db: &Connection, settings: Fees, year: i32, charged_from: Option<NaiveDate>) -> Result<Self> {
         let first = NaiveDate::from_ymd_opt(year, settings.first_month, 1).filter(|_| (1969..3000).contains(&year));
         let first = first
             .ok_or_else(|| Error::Usage(format!("{year} is not a year; give the one in which the fee year starts")))?;
@@ -153,7 +169,7 @@ impl<'a> FeeYear<'a> {
             * Decimal::from(stretch.units)
     }
 
-    /// The fee is rounded once. The last term that is charged decides who pays.
+    /// The fee is rounded once. Whoever is the PI when it falls due pays it.
     pub fn parts<'m>(&self, member: &'m Member) -> Result<Vec<FeePart<'m>>> {
         let (stretches, reductions) = (self.stretches(member)?, self.reductions_of(&member.username));
         let (Some(first), Some(last)) = (stretches.first(), stretches.last()) else { return Ok(Vec::new()) };
@@ -174,10 +190,15 @@ impl<'a> FeeYear<'a> {
         let mut whole = stretches.iter().map(in_words).collect::<Vec<_>>().join(" + ");
         whole.extend(granted.map(|reduction| format!(", {} % waived", reduction.percent)));
 
+        let paying = stretches
+            .iter()
+            .map(|stretch| stretch.term)
+            .find(|term| member.pi_on(term.from.unwrap_or(NaiveDate::MIN)).is_some())
+            .unwrap_or(last.term);
         let mut payers: Vec<(Option<&str>, Decimal)> =
-            last.term.sponsors.iter().filter_map(|sponsor| Some((Some(sponsor.pi.as_str()), sponsor.share?))).collect();
+            paying.sponsors.iter().filter_map(|sponsor| Some((Some(sponsor.pi.as_str()), sponsor.share?))).collect();
         payers.extend(
-            payers.is_empty().then(|| (member.pi_on(last.term.from.unwrap_or(NaiveDate::MIN)), Decimal::ONE_HUNDRED)),
+            payers.is_empty().then(|| (member.pi_on(paying.from.unwrap_or(NaiveDate::MIN)), Decimal::ONE_HUNDRED)),
         );
         let parts = amount.split(&payers.iter().map(|(_, share)| *share).collect::<Vec<_>>());
         let has_dropped = |pi: Option<&str>| reductions.iter().any(|reduction| Some(reduction.pi.as_str()) == pi);

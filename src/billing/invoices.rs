@@ -21,7 +21,8 @@ pub struct Letterhead {
     pub currency: String,
     pub tax_name: String,
     pub tax_percent: Decimal,
-    pub name: String,
+    /// The PI's name.
+    pub to: String,
     pub email: Option<String>,
     pub funding_code: Option<String>,
 }
@@ -40,7 +41,7 @@ impl Letterhead {
             currency,
             tax_name,
             tax_percent: *tax_percent,
-            name: people.name_of(pi).to_owned(),
+            to: people.name_of(pi).to_owned(),
             email,
             funding_code,
         }

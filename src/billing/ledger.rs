@@ -80,6 +80,13 @@ pub fn pay(
         return Err(Error::input(problem, "give an amount up to the balance, or one below zero up to what was paid"));
     }
     let memo = format!("{} {reference}", if amount > Money::ZERO { "Payment" } else { "Refund" });
+    let is_repeat = "SELECT 1 FROM ledger WHERE invoice = ? AND account = ? AND amount = ? AND memo = ?";
+    if !reference.is_empty() && db.prepare(is_repeat)?.exists(params![invoice.id, BANK, amount, memo.trim_end()])? {
+        return Err(Error::input(
+            format!("{amount} with this reference is already recorded"),
+            "if it is a second payment, give it another reference",
+        ));
+    }
     post(db, invoice.id, day, memo.trim_end(), [(BANK, amount), (RECEIVABLE, Money::ZERO - amount)])?;
     audit::record(db, actor, "record payment", &format!("{amount} on {}: {memo}", invoice.name())).map(|()| amount)
 }
@@ -129,7 +136,7 @@ pub fn journal(db: &Connection, from: Option<NaiveDate>, to: Option<NaiveDate>) 
             credit,
             letterhead.currency,
             pi,
-            letterhead.name,
+            letterhead.to,
             letterhead.funding_code,
             memo
         ]

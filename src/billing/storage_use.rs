@@ -1,6 +1,6 @@
 //! Storage over time, in the units of the rate card.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use chrono::{Days, NaiveDate};
 
@@ -14,7 +14,7 @@ use crate::store::storage::{Reading, USER};
 /// A reading holds until the next, but no longer than this: after that, nothing is known.
 const HOLDS_FOR: Days = Days::new(35);
 
-/// Visits each reading with what it adds to each month and rate. A whole month counts as one hour does for jobs. Where a
+/// Visits each reading with what it adds to each month and rate. A whole month counts as one hour does for jobs. Once a
 /// file system has quotas for groups or projects, its users' are left out, since they count the same files again.
 pub fn each(
     history: &[Reading],
@@ -23,16 +23,16 @@ pub fn each(
     (start, end): (NaiveDate, NaiveDate),
     mut visit: impl FnMut(&Reading, Use),
 ) {
-    let shared: HashSet<&str> =
-        history.iter().filter(|reading| reading.kind != USER).map(|reading| reading.filesystem.as_str()).collect();
-    for (index, reading) in history
-        .iter()
-        .enumerate()
-        .filter(|(_, reading)| reading.kind != USER || !shared.contains(reading.filesystem.as_str()))
-    {
+    let mut shared_from = HashMap::<&str, NaiveDate>::new();
+    for reading in history.iter().filter(|reading| reading.kind != USER) {
+        let day = zone.date(reading.day);
+        shared_from.entry(&reading.filesystem).and_modify(|first| *first = day.min(*first)).or_insert(day);
+    }
+    for (index, reading) in history.iter().enumerate() {
+        let shared = shared_from.get(reading.filesystem.as_str()).copied().filter(|_| reading.kind == USER);
         let first = zone.date(reading.day);
         let next = history.get(index + 1).filter(|next| next.same_place(reading)).map(|next| zone.date(next.day));
-        let until = first.checked_add_days(HOLDS_FOR).into_iter().chain(next).fold(end, NaiveDate::min);
+        let until = first.checked_add_days(HOLDS_FOR).into_iter().chain(next).chain(shared).fold(end, NaiveDate::min);
         let priced = |day: NaiveDate| {
             Some((Month::of(day), card.find(Per::TbMonth, day, ["", "", "", "", &reading.filesystem])?))
         };

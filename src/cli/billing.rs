@@ -34,7 +34,7 @@ enum Waive {
         /// The year in which the fee year starts
         #[arg(long)]
         year: i32,
-        /// Takes the place of an earlier waiver; 0 takes that back
+        /// Takes the place of an earlier waiver; 0 takes that back, and any drop by a PI
         #[arg(long, default_value = "100")]
         percent: Decimal,
         #[arg(long)]

@@ -26,8 +26,6 @@ pub struct Document {
     due_on: Option<String>,
     #[serde(flatten)]
     letterhead: Letterhead,
-    /// The PI, whom `letterhead` names.
-    to: String,
     facts: Vec<(&'static str, String)>,
     lines: Vec<ShownLine>,
     /// The last is the total.
@@ -88,7 +86,6 @@ impl Document {
             month: invoice.month.in_words(),
             total: shown(invoice.total()),
             due_on: invoice.due_on.clone(),
-            to: std::mem::take(&mut letterhead.name),
             facts: facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect(),
             lines: invoice
                 .lines(db)?
@@ -128,7 +125,7 @@ impl Document {
         let top = pages.y;
         pages.paragraph(MARGIN, 250.0, label, "BILL TO");
         pages.y += 3.0;
-        pages.paragraph(MARGIN, 250.0, Style { size: 11.0, ..strong }, &self.to);
+        pages.paragraph(MARGIN, 250.0, Style { size: 11.0, ..strong }, &self.letterhead.to);
         self.letterhead.email.iter().for_each(|email| pages.paragraph(MARGIN, 250.0, body, email));
         let below_address = std::mem::replace(&mut pages.y, top);
         for (name, value) in &self.facts {

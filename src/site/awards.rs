@@ -90,6 +90,9 @@ fn add_row(
             .transpose()
     };
     let account = row.get("account").ok_or("account is empty; fill it in, or remove the row")?;
+    if account.contains(|letter: char| letter.is_whitespace() || letter.is_control()) {
+        return Err(format!("account is {account:?}; write its name as Slurm has it"));
+    }
     let of_year = row.get("year").and_then(|year| {
         NaiveDate::from_ymd_opt(
             year.get(..4)?.parse().ok().filter(|year| (1970..3000).contains(year))?,

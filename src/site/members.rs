@@ -47,14 +47,20 @@ pub struct Member {
     pub archived: Option<NaiveDate>,
     /// For a PI: what their invoices are charged to.
     pub funding_code: Option<String>,
-    /// The accounts that the roster says are their PI's, or their own.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub accounts: Vec<String>,
+    /// The accounts that the roster says are their PI's, or their own, each with the day from which it is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: BTreeMap<String, Option<NaiveDate>>,
     /// When they were a member before, if they left and came back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Stay>,
     /// In order of date.
     pub terms: Vec<Term>,
+}
+
+fn carry<T: PartialEq + Clone>(value: &mut T, old: &T, new: &T) {
+    if value == old {
+        value.clone_from(new);
+    }
 }
 
 impl Member {
@@ -133,6 +139,12 @@ impl Member {
                 discount: term.discount.or(known.discount),
             };
             if merged != known {
+                // Later terms that only carried a value on now carry the new one.
+                for later in terms.iter_mut().filter(|later| later.from > from) {
+                    carry(&mut later.category, &known.category, &merged.category);
+                    carry(&mut later.sponsors, &known.sponsors, &merged.sponsors);
+                    carry(&mut later.discount, &known.discount, &merged.discount);
+                }
                 terms.retain(|other| other.from != from);
                 terms.push(Term { from, ..merged });
                 terms.sort_by_key(|term| term.from);
@@ -144,7 +156,7 @@ impl Member {
             username: newer.username,
             archived: self.archived.filter(|_| !has_returned),
             funding_code: newer.funding_code.or(self.funding_code.clone()),
-            accounts: if newer.accounts.is_empty() { self.accounts.clone() } else { newer.accounts },
+            accounts: newer.accounts.into_iter().chain(self.accounts.clone()).collect(),
             name,
             email,
             opened: newer.opened.or(self.opened),
@@ -153,6 +165,35 @@ impl Member {
             terms,
         }
     }
+}
+
+/// Dates what a later roster leaves undated, so that it changes no earlier year. With `keep_opening`, says whether it
+/// would have moved an opening in one.
+pub fn spare_earlier_years(
+    member: &mut Member,
+    known: &BTreeMap<String, Member>,
+    this_year: NaiveDate,
+    today: NaiveDate,
+    keep_opening: bool,
+) -> bool {
+    for (account, since) in &mut member.accounts {
+        *since = Some(if known.values().any(|other| other.accounts.contains_key(account)) { today } else { this_year });
+    }
+    let Some(before) = known.get(&member.username) else {
+        let is_undated = member.opened.is_none() && member.closed.is_none_or(|closed| closed >= this_year);
+        let has_dated_start = member.terms.iter().any(|term| term.from.is_some_and(|from| from <= this_year));
+        if let Some(first) =
+            member.terms.first_mut().filter(|first| is_undated && first.from.is_none() && !has_dated_start)
+        {
+            first.from = Some(this_year);
+        }
+        return false;
+    };
+    let is_same_stay = before.closed.is_none_or(|closed| member.opened <= Some(closed))
+        && before.earlier.iter().all(|stay| stay.opened != member.opened);
+    let moves =
+        before.opened.is_some_and(|opened| opened < this_year && member.opened.is_some_and(|newer| newer != opened));
+    member.opened.take_if(|_| keep_opening && is_same_stay && moves).is_some()
 }
 
 /// Two spellings of one login, as member or PI, that differ only in case.

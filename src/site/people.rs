@@ -17,22 +17,29 @@ pub const UNASSIGNED: &str = "unassigned";
 pub struct People {
     pub members: BTreeMap<String, Member>,
     pub rules: PeopleRules,
-    /// The PI of each account that the roster names.
-    named_accounts: HashMap<String, String>,
+    /// For each account that the roster names, from when it is whose, in order of date.
+    named_accounts: HashMap<String, Vec<(Option<NaiveDate>, String)>>,
 }
 
 impl People {
     pub fn load(db: &Connection, rules: &PeopleRules) -> Result<Self> {
         let members = members::all(db)?;
-        let accounts_of = |member: &'_ Member| {
-            let pi = member.pi_on(NaiveDate::MAX).unwrap_or(&member.username).to_owned();
-            member.accounts.clone().into_iter().map(move |account| (account, pi.clone()))
-        };
-        Ok(Self { named_accounts: members.values().flat_map(accounts_of).collect(), members, rules: rules.clone() })
+        let mut named_accounts = HashMap::<_, Vec<_>>::new();
+        for (user, member) in &members {
+            member.accounts.iter().for_each(|(account, since)| {
+                named_accounts.entry(account.clone()).or_default().push((*since, user.clone()))
+            });
+        }
+        named_accounts.values_mut().for_each(|claims| claims.sort());
+        Ok(Self { named_accounts, members, rules: rules.clone() })
+    }
+
+    pub fn owner_of<'a>(&'a self, account: &'a str) -> Option<&'a str> {
+        self.owner_on(account, NaiveDate::MAX)
     }
 
     /// From the roster, or from the account's name. A name may end in `_cpu`, `_gpu` or an award's two letters, as `-ab`.
-    pub fn owner_of<'a>(&'a self, account: &'a str) -> Option<&'a str> {
+    fn owner_on<'a>(&'a self, account: &'a str, day: NaiveDate) -> Option<&'a str> {
         let names = [account, bare_name(account)];
         let in_pattern = |pattern: &String| {
             let (before, after) = pattern.split_once("<pi>")?;
@@ -47,13 +54,16 @@ impl People {
                 .filter(|(_, letters)| letters.len() == 2 && !self.members.contains_key(pi))
                 .map_or(pi, |(pi, _)| pi)
         };
-        let named = names.iter().find_map(|name| self.named_accounts.get(*name)).map(String::as_str);
+        let claim = names
+            .iter()
+            .find_map(|name| self.named_accounts.get(*name)?.iter().rfind(|(since, _)| *since <= Some(day)));
+        let named = claim.map(|(_, user)| self.members.get(user).and_then(|member| member.pi_on(day)).unwrap_or(user));
         named.or_else(|| self.rules.account_patterns.iter().find_map(in_pattern).map(without_letters))
     }
 
     /// The account's PI, or else the user's.
     pub fn payer<'a>(&'a self, account: &'a str, user: &str, day: NaiveDate) -> &'a str {
-        self.owner_of(account).or_else(|| self.members.get(user)?.pi_on(day)).unwrap_or(UNASSIGNED)
+        self.owner_on(account, day).or_else(|| self.members.get(user)?.pi_on(day)).unwrap_or(UNASSIGNED)
     }
 
     pub fn is_approved(&self, sponsor: &Sponsor) -> bool {

@@ -103,9 +103,6 @@ fn add_row(
     order: Option<DateOrder>,
 ) -> Result<(), String> {
     let username = row.get("username").ok_or("username is empty; fill it in, or remove the row")?;
-    if ["total", "totals"].contains(&plain(username).as_str()) && row.get("category").is_none() {
-        return Ok(());
-    }
     if username.contains(char::is_whitespace) {
         return Err(format!("username is {username:?}; write the login name, or remove the row"));
     }
@@ -125,7 +122,7 @@ fn add_row(
         .filter(|name| !name.is_empty())
         .map(str::to_owned)
     {
-        member.accounts.extend((!member.accounts.contains(&account)).then_some(account));
+        member.accounts.insert(account, None);
     }
     let approved = row.yes_or_no("approved")?;
     member.email = member.email.take().or(text("email"));

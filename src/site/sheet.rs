@@ -92,6 +92,9 @@ impl Row {
     pub fn number(&self, column: &str) -> Result<Option<rust_decimal::Decimal>, String> {
         let Some(cell) = self.get(column) else { return Ok(None) };
         let digits = cell.trim_end_matches('%').replace([' ', '\u{a0}', '\u{202f}'], "");
+        let in_thousands = digits.matches(',').count() > 1
+            && digits.split(',').skip(1).all(|group| group.split('.').next().is_some_and(|group| group.len() == 3));
+        let digits = if in_thousands { digits.replace(',', "") } else { digits };
         let grouped = digits.split_once(',').is_some_and(|(whole, rest)| rest.len() == 3 && whole != "0");
         let number = digits
             .replace(',', ".")
@@ -186,7 +189,10 @@ impl Sheet {
             let cells = columns.iter().zip(&record).filter_map(|(column, cell)| {
                 Some(((*column)?, cell.trim().trim_start_matches('\'').trim_matches('"').to_owned()))
             });
-            sheet.rows.push(Row { line: line_of(&record), cells: cells.collect() });
+            let row = Row { line: line_of(&record), cells: cells.collect() };
+            let is_total =
+                row.get(headings[0][0]).is_some_and(|name| ["Total", "TOTAL", "Totals", "Total:"].contains(&name));
+            sheet.rows.extend((!is_total).then_some(row));
         }
         Ok(sheet)
     }

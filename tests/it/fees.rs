@@ -140,3 +140,11 @@ fn a_workbook_gives_the_same_fees_as_its_text() {
     site.run(&format!("members import {}", crate::support::project("tests/data/roster.xlsx").display()));
     assert_eq!(fees(&site, "--year 2026"), ["a a 300.00", "b a 200.00", "e a 137.50"]);
 }
+
+#[test]
+fn a_new_pi_or_discount_carries_past_a_later_change_of_category() {
+    let site = with_roster(WORKED);
+    site.run("members set d --pi b --discount 50");
+    assert!(fees(&site, "--year 2026").contains(&"d b 112.50".to_owned()));
+    assert!(fees(&site, "--year 2027").contains(&"d b 150.00".to_owned()));
+}

@@ -264,3 +264,43 @@ fn a_pi_reaches_only_their_own_invoices() {
     assert!(may(approve("oak")) && !may(InvoiceRequest::Issue { invoices: Vec::new() }));
     assert_eq!(cells(&site, "invoice list", "pi status"), ["elm draft", "oak approved"]);
 }
+
+#[test]
+fn next_septembers_prices_and_roster_leave_the_last_year_as_it_was_billed() {
+    let mut site = billing_site(
+        "[[billing.rate]]\nper = \"core-hour\"\nprice = \"1\"\n[[billing.rate]]\nper = \"tb-month\"\nprice = \"10\"",
+    );
+    site.load(format!("{JOBS}1|wren|lab|cpu|debug1|COMPLETED|2026-09-01T00:00:00|2026-09-02T00:00:00|cpu=1\n"));
+    site.load("date,user,filesystem,bytes\n2026-09-01,wren,/home,1T\n2026-10-01,wren,/home,0\n");
+    site.run("invoice draft");
+    assert_eq!(approve_and_issue(&site), ["INV-000001 elm 750.00", "INV-000002 oak 859.00"]);
+    assert!(cells(&site, "outbox", "subject").contains(&"Invoice INV-000002: CAD 859.00".to_owned()));
+    on(&mut site, "2027-09-05");
+    site.edit_settings(|text| text.replace("\"300.00\"", "\"400.00\""));
+    site.write(
+        "next.csv",
+        "username,category,pi,start date,account\nnew,Graduate,oak,,\nwren,Post-doc,,2027-09-01,\nelm,,,,lab\n",
+    );
+    site.run("members import next.csv");
+    site.run("members set rook --pi oak --from 2027-08-15");
+    site.load("date,group,filesystem,bytes\n2027-09-01,def-elm,/home,0\n");
+    // Elm: 400 and half of 400. Oak: three members and herself at 400, half of 400, and 75.
+    assert_eq!(cells(&site, "invoice draft", "kind pi total"), ["invoice elm 600.00", "invoice oak 1875.00"]);
+}
+
+#[test]
+fn a_draft_that_now_asks_too_much_is_not_issued_and_a_drop_can_be_taken_back() {
+    let site = billing_site("");
+    site.run("invoice draft");
+    let oak = draft_of(&site, "oak");
+    site.run(&format!("invoice drop {oak} lark"));
+    assert_eq!(cells(&site, "fees waive lark --year 2026 --percent 0 --reason mistake", "total"), ["825.00"]);
+    site.run("members set wren --closed 2026-08-31");
+    assert_eq!(approve_and_issue(&site), ["INV-000001 elm 750.00"]);
+    assert!(site.fails(&format!("invoice issue {oak}"), 1).contains("out of date"));
+    site.run("invoice draft");
+    assert_eq!(approve_and_issue(&site), ["INV-000002 oak 525.00"]);
+    site.fails("invoice pay INV-000002 --date 2062-01-01", 1);
+    site.run("invoice pay INV-000002 --amount 10 --reference cheque");
+    site.fails("invoice pay INV-000002 --amount 10 --reference cheque", 1);
+}

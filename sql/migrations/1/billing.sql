@@ -9,6 +9,9 @@ CREATE TABLE reductions (
     PRIMARY KEY (user, year, pi)
 ) STRICT;
 
+-- The fee settings, as JSON, under which a year was first invoiced. They hold for that year for good.
+CREATE TABLE fee_years (year INTEGER PRIMARY KEY, settings TEXT NOT NULL) STRICT;
+
 -- Amounts taken off a charge for good. Money is in cents throughout.
 CREATE TABLE write_offs (charge TEXT NOT NULL, amount INTEGER NOT NULL, granted_by TEXT NOT NULL, reason TEXT NOT NULL) STRICT;
 
