@@ -21,7 +21,6 @@ const BAD_TIME: &str = "Requested time limit is invalid (missing or exceeds some
 const AGAINST_POLICY: &str = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
 
 const MAX_CONDITIONS: usize = 200_000;
-const MAX_KNOWN_SHAPES: usize = 4_096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
@@ -260,41 +259,6 @@ impl Scheduler {
         })
     }
 
-    fn known_shape(&self, need: &super::Need, index: usize) -> Result<Arc<Shape>, Refusal> {
-        let (key, mut shapes) = ((index, need.clone()), self.shapes.borrow_mut());
-        if let Some(known) = shapes.get(&key) {
-            return Ok(known.clone());
-        }
-        let shape = Arc::new(self.shape(need, index)?);
-        if shapes.len() >= MAX_KNOWN_SHAPES {
-            shapes.clear();
-        }
-        shapes.insert(key, shape.clone());
-        Ok(shape)
-    }
-
-    /// One limit's advice may break another, so for a job of many tasks, the most that pass them all are found by trial.
-    fn with_most_tasks(
-        &self,
-        refusal: Refusal,
-        spec: &Spec,
-        index: usize,
-        limit: Option<Seconds>,
-        rules: &Rules,
-    ) -> Refusal {
-        let passes = |tasks: u32| {
-            let shape = self.shape(&super::Need { tasks: Some(tasks), ..spec.need.clone() }, index);
-            shape.is_ok_and(|shape| self.check_alone(&shape, limit, rules).is_ok())
-        };
-        let (mut fits, Some(mut too_many)) = (1, spec.need.tasks.filter(|_| passes(1))) else { return refusal };
-        while too_many - fits > 1 {
-            let middle = u32::midpoint(fits, too_many);
-            if passes(middle) { fits = middle } else { too_many = middle }
-        }
-        let limit = refusal.help.split(';').next().unwrap_or_default();
-        Refusal { help: format!("{limit}; --ntasks={fits} would fit"), ..refusal }
-    }
-
     fn tier(&self, spec: &Spec, partition: &Partition, shape: &Shape) -> i64 {
         let by_qos = self.policy.cluster.queue.preemption.by == PreemptBy::Qos;
         let own = members::find_qos(&self.policy, &spec.qos).filter(|_| by_qos);
@@ -333,7 +297,7 @@ impl Scheduler {
     }
 
     /// Refuses a job that would break a limit with no other job running.
-    fn check_alone(&self, shape: &Shape, limit: Option<Seconds>, rules: &Rules) -> Result<(), Refusal> {
+    pub(super) fn check_alone(&self, shape: &Shape, limit: Option<Seconds>, rules: &Rules) -> Result<(), Refusal> {
         for rule in rules.per_job.iter().chain(&rules.running) {
             let whole = rule.measure.of(&shape.least, limit);
             let nodes = shape.least.get(tres::NODE).unwrap_or(1);

@@ -1,9 +1,12 @@
 //! Whether a partition's nodes could ever hold a request, and if not, what they could.
 
+use std::sync::Arc;
+
 use super::job::{Memory, Per};
+use super::limits::Rules;
 use super::shape::{self, Shape};
-use super::{Need, Refusal, Scheduler};
-use crate::model::Bytes;
+use super::{Need, Refusal, Scheduler, Spec};
+use crate::model::{Bytes, Seconds};
 use crate::site::hardware::Partition;
 
 const NO_SUCH_NODES: &str = "Requested node configuration is not available";
@@ -11,6 +14,7 @@ const NO_SUCH_NODES: &str = "Requested node configuration is not available";
 /// More of anything than a cluster has, and little enough that products of such counts cannot overflow.
 const MAX_COUNT: u32 = 1 << 20;
 const MAX_MEMORY_MIB: i64 = 1 << 32;
+const MAX_KNOWN_SHAPES: usize = 4_096;
 
 fn has_features(constraint: &str, features: &[String]) -> bool {
     constraint
@@ -75,6 +79,41 @@ impl Scheduler {
         shape.least = self.billed(machine.tres(shape::rooms(&placement)), partition);
         shape.least_cores = shape::cores(machine, &placement);
         Ok(shape)
+    }
+
+    pub(super) fn known_shape(&self, need: &Need, index: usize) -> Result<Arc<Shape>, Refusal> {
+        let (key, mut shapes) = ((index, need.clone()), self.shapes.borrow_mut());
+        if let Some(known) = shapes.get(&key) {
+            return Ok(known.clone());
+        }
+        let shape = Arc::new(self.shape(need, index)?);
+        if shapes.len() >= MAX_KNOWN_SHAPES {
+            shapes.clear();
+        }
+        shapes.insert(key, shape.clone());
+        Ok(shape)
+    }
+
+    /// One limit's advice may break another, so for a job of many tasks, the most that pass them all are found by trial.
+    pub(super) fn with_most_tasks(
+        &self,
+        refusal: Refusal,
+        spec: &Spec,
+        index: usize,
+        limit: Option<Seconds>,
+        rules: &Rules,
+    ) -> Refusal {
+        let passes = |tasks: u32| {
+            let shape = self.shape(&Need { tasks: Some(tasks), ..spec.need.clone() }, index);
+            shape.is_ok_and(|shape| self.check_alone(&shape, limit, rules).is_ok())
+        };
+        let (mut fits, Some(mut too_many)) = (1, spec.need.tasks.filter(|_| passes(1))) else { return refusal };
+        while too_many - fits > 1 {
+            let middle = u32::midpoint(fits, too_many);
+            if passes(middle) { fits = middle } else { too_many = middle }
+        }
+        let limit = refusal.help.split(';').next().unwrap_or_default();
+        Refusal { help: format!("{limit}; --ntasks={fits} would fit"), ..refusal }
     }
 
     /// Says which part of a request no set of nodes can meet.

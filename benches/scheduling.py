@@ -1,17 +1,12 @@
 #!/usr/bin/env python3
 """Time the queue and replay beside their peers, and print Markdown tables. Run it as root on an idle machine.
 
-usage: benches/queue.py COREYEAR [scheduler] [crowd] [replay]
+usage: benches/scheduling.py COREYEAR [scheduler] [crowd] [replay]
 
 scheduler  sbatch against real Slurm, on the same cluster, with the method of ../shared/slurm-reference/benchmark
 crowd      sbatch with 100,000 jobs waiting on the niagara preset and 200 clients polling squeue
 replay     EASY backfill on five real traces, against ../shared/peers/easy-backfill
 """
-
-import sys
-
-# This file's name would hide the standard library's `queue`.
-del sys.path[0]
 
 import json
 import os
@@ -20,6 +15,7 @@ import shutil
 import signal
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
