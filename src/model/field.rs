@@ -212,6 +212,17 @@ impl FieldSet {
     /// What sources say, as opposed to what we work out or note down.
     pub const OBSERVED: Self = Self::ALL.without(Self::DERIVED).without(Self::settling(Settles::Internal));
 
+    pub const TEXT: Self = {
+        let (mut set, mut index) = (Self([0; 3]), 0);
+        while index < Field::ALL.len() {
+            if matches!(Field::ALL[index].kind(), Kind::Text) {
+                set.insert(Field::ALL[index]);
+            }
+            index += 1;
+        }
+        set
+    };
+
     pub const fn of(fields: &[Field]) -> Self {
         let (mut set, mut index) = (Self([0; 3]), 0);
         while index < fields.len() {

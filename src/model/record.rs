@@ -12,8 +12,6 @@ use super::{Field, FieldSet, JobId, JobNumber, Kind, Member, Phase, State, Times
 pub const UNLIMITED: i64 = -1;
 /// `Field::TimeLimit` of a job that takes its partition's limit.
 pub const PARTITION_LIMIT: i64 = -2;
-/// A duration that Slurm prints as `INVALID`.
-pub const INVALID: i64 = -3;
 
 /// Where an observation came from. Of two that tell of the same moment, the later variant is believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +78,13 @@ impl Record {
         debug_assert_eq!(field.kind(), Kind::Text);
         let (offset, length) = span(self.slots[field as usize]);
         if self.has(field) { self.text.get(offset..offset + length) } else { None }
+    }
+
+    /// The bytes of a text that the record has, without the cost of finding characters' edges.
+    #[inline]
+    pub fn text_bytes(&self, field: Field) -> &[u8] {
+        let (offset, length) = span(self.slots[field as usize]);
+        self.text.as_bytes().get(offset..offset + length).unwrap_or_default()
     }
 
     #[inline]

@@ -180,13 +180,14 @@ pub fn parse_scaled(text: &str, bare: Unit) -> Option<i64> {
     let last = *text.as_bytes().last()?;
     let (number, unit) =
         if last.is_ascii_digit() { (text, bare) } else { (text.get(..text.len() - 1)?, Unit::from_letter(last)?) };
-    if let Some(whole) = digits(number) {
-        return whole.checked_mul(unit.factor());
-    }
-    let (whole, fraction) = number.split_once('.').filter(|(_, fraction)| fraction.len() <= 9)?;
-    let scale = 10_i128.pow(fraction.len() as u32);
-    let part = (i128::from(digits(fraction)?) * i128::from(unit.factor()) + scale / 2) / scale;
-    digits(whole)?.checked_mul(unit.factor())?.checked_add(part as i64)
+    let Some(point) = number.bytes().position(|byte| byte == b'.') else {
+        return digits(number)?.checked_mul(unit.factor());
+    };
+    let (whole, fraction) = (&number[..point], Some(&number[point + 1..]).filter(|fraction| fraction.len() <= 9)?);
+    let (scale, fraction) = (10_i64.pow(fraction.len() as u32), digits(fraction)?);
+    // In two terms, so that nothing overflows.
+    let part = unit.factor() / scale * fraction + (unit.factor() % scale * fraction + scale / 2) / scale;
+    digits(whole)?.checked_mul(unit.factor())?.checked_add(part)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

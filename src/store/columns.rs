@@ -22,17 +22,26 @@ pub fn data_type(field: Field) -> DataType {
     }
 }
 
+const BLOCK_ROWS: usize = u64::BITS as usize;
+
 #[derive(Default)]
 struct Column {
-    /// Each row's number, or where its text starts.
+    /// Each row's number, or where its text ends.
     values: Vec<i64>,
     text: Vec<u8>,
     valid: Vec<u64>,
 }
 
+/// A column's last few rows. Writing each row straight to dozens of long columns would keep missing the cache.
+struct Block {
+    valid: u64,
+    values: [i64; BLOCK_ROWS],
+}
+
 /// Columns for the fields that some row has, and no others.
 pub struct BatchBuilder {
     columns: Vec<Column>,
+    blocks: Vec<Block>,
     used: FieldSet,
     rows: usize,
     expected_rows: usize,
@@ -41,7 +50,8 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     pub fn new(expected_rows: usize) -> Self {
         let columns = Field::ALL.iter().map(|_| Column::default()).collect();
-        Self { columns, used: FieldSet::of(&[Field::JobNumber]), rows: 0, expected_rows }
+        let blocks = Field::ALL.iter().map(|_| Block { valid: 0, values: [0; BLOCK_ROWS] }).collect();
+        Self { columns, blocks, used: FieldSet::of(&[Field::JobNumber]), rows: 0, expected_rows }
     }
 
     pub fn rows(&self) -> usize {
@@ -49,40 +59,56 @@ impl BatchBuilder {
     }
 
     pub fn push(&mut self, record: &Record) {
-        let row = self.rows;
-        self.used = self.used.with(record.fields());
-        for field in record.fields().iter() {
-            let column = &mut self.columns[field as usize];
-            let start = column.text.len() as i64;
-            if column.values.capacity() == 0 {
-                column.values.reserve(self.expected_rows + 1);
-            }
-            if column.values.len() < row {
-                column.values.resize(row, start);
-            }
-            if field.kind() == Kind::Text {
-                column.values.push(start);
-                column.text.extend_from_slice(record.text(field).unwrap_or_default().as_bytes());
-            } else {
-                column.values.push(record.number(field).unwrap_or(0));
-            }
-            if column.valid.len() <= row / 64 {
-                column.valid.resize(row / 64 + 64, 0);
-            }
-            column.valid[row / 64] |= 1 << (row % 64);
+        let (row, fields) = (self.rows % BLOCK_ROWS, record.fields());
+        self.used = self.used.with(fields);
+        for field in fields.without(FieldSet::TEXT).iter() {
+            let block = &mut self.blocks[field as usize];
+            block.values[row] = record.number(field).unwrap_or(0);
+            block.valid |= 1 << row;
+        }
+        for field in fields.only(FieldSet::TEXT).iter() {
+            let (block, text) = (&mut self.blocks[field as usize], &mut self.columns[field as usize].text);
+            text.extend_from_slice(record.text_bytes(field));
+            block.values[row] = text.len() as i64;
+            block.valid |= 1 << row;
         }
         self.rows += 1;
+        if row + 1 == BLOCK_ROWS {
+            self.end_block(self.rows / BLOCK_ROWS - 1);
+        }
+    }
+
+    fn end_block(&mut self, earlier_blocks: usize) {
+        for field in self.used.iter() {
+            let (block, column) = (&mut self.blocks[field as usize], &mut self.columns[field as usize]);
+            let is_text = field.kind() == Kind::Text;
+            if column.values.is_empty() {
+                column.values.reserve(self.expected_rows + BLOCK_ROWS + 1);
+                column.values.resize(earlier_blocks * BLOCK_ROWS + usize::from(is_text), 0);
+                column.valid.resize(earlier_blocks, 0);
+            }
+            if is_text && block.valid != u64::MAX {
+                // A row with no text ends where the one before it does.
+                let mut end = column.values.last().copied().unwrap_or(0);
+                for value in &mut block.values {
+                    end = end.max(*value);
+                    *value = end;
+                }
+            }
+            column.values.extend_from_slice(&block.values);
+            column.valid.push(std::mem::take(&mut block.valid));
+        }
     }
 
     pub fn finish(mut self) -> Result<RecordBatch> {
         let rows = self.rows;
+        self.end_block(rows / BLOCK_ROWS);
         let (mut fields, mut arrays) = (Vec::new(), Vec::new());
         for field in self.used.iter() {
-            let Column { mut values, text, mut valid } = std::mem::take(&mut self.columns[field as usize]);
-            valid.resize(rows / 64 + 1, 0);
+            let Column { mut values, text, valid } = std::mem::take(&mut self.columns[field as usize]);
             let nulls = Some(NullBuffer::new(BooleanBuffer::new(Buffer::from_vec(valid), 0, rows)))
                 .filter(|nulls| nulls.null_count() > 0);
-            values.resize(rows + usize::from(field.kind() == Kind::Text), text.len() as i64);
+            values.truncate(rows + usize::from(field.kind() == Kind::Text));
             let array: ArrayRef = match field.kind() {
                 Kind::Text => Arc::new(LargeStringArray::try_new(
                     OffsetBuffer::new(values.into()),

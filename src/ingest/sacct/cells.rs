@@ -77,10 +77,15 @@ impl<'a> Cells<'a> {
                 return self.text(field, cell, true, "");
             }
             Form::Tres | Form::TresUsage => {
-                return self.text(field, cell, cell.contains('='), "not a list like cpu=4,mem=8G; correct the row");
+                return self.text(
+                    field,
+                    cell,
+                    cell.bytes().any(|byte| byte == b'='),
+                    "not a list like cpu=4,mem=8G; correct the row",
+                );
             }
             Form::ExitCode => {
-                let is_code = cell.contains(':')
+                let is_code = cell.bytes().any(|byte| byte == b':')
                     && cell.bytes().all(|byte| byte.is_ascii_digit() || byte == b':' || byte == b'-');
                 return self.text(field, cell, is_code, "not an exit code like 0:0; correct the row");
             }
