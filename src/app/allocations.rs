@@ -59,7 +59,7 @@ pub(super) fn budgets(site: &Site, db: &Connection, now: Timestamp) -> Result<BT
     let (cluster, mut hard) = (settings.cluster(None)?, awards::all(db)?);
     hard.retain(|award| {
         award.cluster == cluster.name
-            && award.hard.unwrap_or(settings.awards.hard)
+            && award.is_hard(&settings.awards)
             && award.period(settings.timezone).contains(now)
     });
     if hard.is_empty() {
@@ -209,7 +209,7 @@ impl App {
         ]);
         for Standing { award, core_years, resources, .. } in self.standings(db, awards, now)? {
             for progress in resources {
-                let kind = if progress.elapsed.is_some() && award.hard.unwrap_or(self.site.settings.awards.hard) {
+                let kind = if progress.elapsed.is_some() && award.is_hard(&self.site.settings.awards) {
                     "budget"
                 } else {
                     "target"

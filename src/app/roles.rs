@@ -104,7 +104,7 @@ impl App {
             used.keys().filter_map(|key| Some((key[0].as_str(), key[1].parse().ok()?))).collect();
         let year_ago = today.checked_sub_months(chrono::Months::new(12));
         let is_unused = |member: &&Member| {
-            member.closed.is_none_or(|closed| closed >= today)
+            !member.is_closed_on(today)
                 && member.opened.max(last_days.get(member.username.as_str()).copied()) < year_ago
         };
         let row = |member: &Member| {
@@ -130,7 +130,7 @@ impl App {
     ) -> Result<Reply> {
         let settings = &self.site.settings;
         let (people, today) = (People::load(&db, &settings.people)?, settings.timezone.date(actor.now));
-        let is_closed = |member: &Member| member.closed.is_some_and(|closed| closed < today);
+        let is_closed = |member: &Member| member.is_closed_on(today);
         match request {
             RoleRequest::Roles => {
                 let roles = people.members.values().flat_map(|member| {

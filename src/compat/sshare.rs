@@ -112,12 +112,27 @@ fn figure(shares: &Shares, row: &ShareRow, name: &str) -> Option<f64> {
 
 fn json(shares: &Shares, position: usize, row: &ShareRow) -> serde_json::Value {
     let (standing, key) = (&row.standing, &row.standing.association.key);
-    let wrapped = |number: Option<f64>| serde_json::json!({ "set": number.is_some_and(f64::is_finite), "infinite": number.is_some_and(f64::is_infinite), "number": number.filter(|number| number.is_finite()).unwrap_or(0.0) });
+    let wrapped = |number: Option<f64>| {
+        serde_json::json!({
+            "set": number.is_some_and(f64::is_finite),
+            "infinite": number.is_some_and(f64::is_infinite),
+            "number": number.filter(|number| number.is_finite()).unwrap_or(0.0),
+        })
+    };
     let of = |name| wrapped(figure(shares, row, name));
     serde_json::json!({
-        "id": position + 1, "cluster": shares.cluster, "name": if key.is_user() { &key.user } else { &key.account }, "parent": standing.association.parent, "partition": key.partition,
-        "shares_normalized": of("NormShares"), "shares": wrapped(standing.association.shares.map(f64::from)), "effective_usage": of("EffectvUsage"), "usage_normalized": of("NormUsage"),
-        "usage": standing.usage as u64, "fairshare": { "factor": of("FairShare"), "level": of("LevelFS") }, "type": [if key.is_user() { "USER" } else { "ASSOCIATION" }],
+        "id": position + 1,
+        "cluster": shares.cluster,
+        "name": if key.is_user() { &key.user } else { &key.account },
+        "parent": standing.association.parent,
+        "partition": key.partition,
+        "shares_normalized": of("NormShares"),
+        "shares": wrapped(standing.association.shares.map(f64::from)),
+        "effective_usage": of("EffectvUsage"),
+        "usage_normalized": of("NormUsage"),
+        "usage": standing.usage as u64,
+        "fairshare": { "factor": of("FairShare"), "level": of("LevelFS") },
+        "type": [if key.is_user() { "USER" } else { "ASSOCIATION" }],
     })
 }
 

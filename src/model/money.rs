@@ -79,3 +79,23 @@ impl std::str::FromStr for Money {
     }
 }
 crate::serde_as_text!(Money);
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn parts_add_up_and_are_fair(cents in 0..10_000_000_i64, weights in prop::collection::vec(1..9_999_i64, 1..8)) {
+            let parts = Money::from_cents(cents).split(&Vec::from_iter(weights.iter().copied().map(Decimal::from)));
+            prop_assert_eq!(parts.iter().map(|part| part.cents()).sum::<i64>(), cents);
+            let total: i64 = weights.iter().sum();
+            for (part, weight) in parts.iter().zip(weights) {
+                prop_assert!((part.cents() * total - cents * weight).abs() <= total);
+            }
+        }
+    }
+}

@@ -81,8 +81,14 @@ impl Notices<'_> {
             {
                 let figure = |amount: f64| format!("{amount:.*}", if amount < 100.0 { 2 } else { 0 });
                 let facts = json!({
-                    "name": self.people.name_of(pi), "award": award, "percent": percent, "resource": progress.resource, "used": progress.used.map(figure),
-                    "target": figure(progress.target), "projected": progress.projected().map(figure), "hard": progress.elapsed.is_some() && award.hard.unwrap_or(self.settings.awards.hard),
+                    "name": self.people.name_of(pi),
+                    "award": award,
+                    "percent": percent,
+                    "resource": progress.resource,
+                    "used": progress.used.map(figure),
+                    "target": figure(progress.target),
+                    "projected": progress.projected().map(figure),
+                    "hard": progress.elapsed.is_some() && award.is_hard(&self.settings.awards),
                 });
                 let key = format!(
                     "award/{}/{}/{}/{}/{}/{percent}",
@@ -103,11 +109,7 @@ impl Notices<'_> {
             } else {
                 self.people.payer(&reading.owner, &reading.owner, self.today())
             };
-            let is_gone = self
-                .people
-                .members
-                .get(to)
-                .is_some_and(|member| member.closed.is_some_and(|closed| closed < self.today()));
+            let is_gone = self.people.members.get(to).is_some_and(|member| member.is_closed_on(self.today()));
             for (what, amount, show) in [
                 ("space", reading.bytes, human_size as fn(i64) -> String),
                 ("files", reading.files, |count| count.to_string()),
@@ -118,7 +120,14 @@ impl Notices<'_> {
                     && to != UNASSIGNED
                     && !is_gone
                 {
-                    let facts = json!({ "name": self.people.name_of(to), "reading": reading, "what": what, "percent": percent as i64, "used": amount.used.map(show), "quota": amount.quota.map(show) });
+                    let facts = json!({
+                        "name": self.people.name_of(to),
+                        "reading": reading,
+                        "what": what,
+                        "percent": percent as i64,
+                        "used": amount.used.map(show),
+                        "quota": amount.quota.map(show),
+                    });
                     let key = format!(
                         "quota/{}/{}/{}/{what}/{}/{}",
                         reading.filesystem,
@@ -139,7 +148,14 @@ impl Notices<'_> {
         let rules = &self.settings.storage;
         let day = self.today().checked_add_days(Days::new(rules.purge_notice_days.into())).unwrap_or(NaiveDate::MAX);
         let notice = |(user, idle): (&String, &IdleFiles)| {
-            let facts = json!({ "name": self.people.name_of(user), "day": day, "days": rules.purge_days, "files": idle.files, "size": idle.bytes.map(human_size), "examples": idle.examples });
+            let facts = json!({
+                "name": self.people.name_of(user),
+                "day": day,
+                "days": rules.purge_days,
+                "files": idle.files,
+                "size": idle.bytes.map(human_size),
+                "examples": idle.examples,
+            });
             self.templates.message("purge.txt", format!("purge/{user}/{day}"), user, &facts)
         };
         owners.iter().map(notice).collect()

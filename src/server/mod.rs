@@ -82,8 +82,9 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
                         )
                         .inspect_err(|error| tracing::warn!("reminders and warnings could not be made: {error}"));
                 }
-                let _ = store::flush(&site)
-                    .inspect_err(|error| tracing::warn!("recent jobs stay in the database for now: {error}"));
+                let _ = store::flush(&site).inspect_err(|error| {
+                    tracing::warn!("recent jobs could not be moved to Parquet, and stay in the database: {error}")
+                });
             }
         });
         let served = http::serve(app.clone(), unix, tcp);

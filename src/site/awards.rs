@@ -49,6 +49,10 @@ impl Award {
         Period { start: zone.midnight(self.start), end: zone.midnight(self.end) }
     }
 
+    pub fn is_hard(&self, rules: &super::finance::AwardRules) -> bool {
+        self.hard.unwrap_or(rules.hard)
+    }
+
     pub fn years(&self) -> f64 {
         (self.end - self.start).num_days() as f64 / 365.0
     }

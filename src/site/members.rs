@@ -75,6 +75,10 @@ impl Member {
         self.terms.iter().rfind(|term| term.from <= Some(date)).or(self.terms.first())
     }
 
+    pub fn is_closed_on(&self, day: NaiveDate) -> bool {
+        self.closed.is_some_and(|closed| closed < day)
+    }
+
     pub fn pis(&self) -> impl Iterator<Item = &str> {
         self.terms.iter().flat_map(|term| &term.sponsors).map(|sponsor| sponsor.pi.as_str())
     }
@@ -92,7 +96,7 @@ impl Member {
 
     /// Begins a new stay, or calls off a closing that has not yet come.
     pub fn reopen(&mut self, today: NaiveDate) {
-        if self.closed.is_some_and(|closed| closed < today) {
+        if self.is_closed_on(today) {
             (self.earlier, self.opened) = (self.stays().collect(), Some(today));
         }
         (self.closed, self.archived) = (None, None);

@@ -100,12 +100,8 @@ impl Import {
             for earlier in outcome.effects.met.iter().filter(|earlier| **earlier != id) {
                 db.prepare_cached("INSERT INTO import_overlaps VALUES (?, ?)")?.execute([earlier, &id])?;
             }
-            // A file of the same name and length, with some of the same jobs, is the corrected one.
             for Source { name, jobs, steps, .. } in &sources {
-                let sql = "UPDATE set_aside SET retried = ?1 WHERE retried IS NULL AND source = ?2 AND import IN (
-                               SELECT import FROM import_sources AS old JOIN import_overlaps ON earlier = import AND later = ?1
-                               WHERE source = ?2 AND ?3 - jobs - steps BETWEEN 0 AND (
-                                   SELECT count(*) FROM set_aside AS bad WHERE bad.import = old.import AND bad.source = ?2))";
+                let sql = include_str!("../../sql/statements/clear-corrected-rows.sql");
                 db.prepare_cached(sql)?.execute(params![id, name, jobs + steps])?;
             }
             events.iter().try_for_each(|event| events::insert(db, id, event))?;
@@ -183,10 +179,7 @@ pub fn undo(site: &Site, actor: Actor<'_>, id: i64) -> Result<()> {
 
 /// A row for each file of each import.
 pub fn log(db: &Connection, zone: Zone) -> Result<Table> {
-    let sql = "SELECT id, time, user, source, format, checksum, jobs, steps, events,
-                      (SELECT count(*) FROM set_aside AS bad WHERE bad.source = import_sources.source AND bad.import = imports.id AND retried IS NULL),
-                      new_jobs, changed, undone
-               FROM imports JOIN import_sources ON import = id ORDER BY id, import_sources.rowid";
+    let sql = include_str!("../../sql/statements/import-log.sql");
     let rows = db::rows(db, sql, [], |found| {
         let (text, count) = (|at: usize| found.get::<_, String>(at), |at: usize| found.get::<_, i64>(at));
         let undone = found.get::<_, Option<Timestamp>>(12)?.map(|time| zone.format(time));
@@ -226,7 +219,8 @@ pub fn log(db: &Connection, zone: Zone) -> Result<Table> {
 
 /// The rows that are still set aside, each with its id and import; of one import, or of all.
 pub fn set_aside(db: &Connection, import: Option<i64>) -> Result<Vec<(i64, i64, SetAside)>> {
-    let sql = "SELECT id, import, source, line, reason, text, context FROM set_aside WHERE retried IS NULL AND import = coalesce(?, import) ORDER BY id";
+    let sql = "SELECT id, import, source, line, reason, text, context FROM set_aside
+               WHERE retried IS NULL AND import = coalesce(?, import) ORDER BY id";
     db::rows(db, sql, [import], |row| {
         Ok((
             row.get(0)?,

@@ -23,7 +23,11 @@ fn place<'a>(object: &'a mut Value, path: &str) -> &'a mut Value {
 }
 
 fn wrapped(number: Option<i64>) -> Value {
-    json!({ "set": number.is_some_and(|number| number >= 0), "infinite": number == Some(UNLIMITED), "number": number.unwrap_or(0).max(0) })
+    json!({
+        "set": number.is_some_and(|number| number >= 0),
+        "infinite": number == Some(UNLIMITED),
+        "number": number.unwrap_or(0).max(0),
+    })
 }
 
 fn exit_code(code: Option<&str>) -> Value {
@@ -39,12 +43,21 @@ fn exit_code(code: Option<&str>) -> Value {
         Some(_) => "ERROR",
         None => "PENDING",
     };
-    json!({ "status": [word], "return_code": wrapped(status.filter(|_| signal.is_none())), "signal": { "id": wrapped(signal), "name": name } })
+    json!({
+        "status": [word],
+        "return_code": wrapped(status.filter(|_| signal.is_none())),
+        "signal": { "id": wrapped(signal), "name": name },
+    })
 }
 
 fn tres_entry(name: &str, count: i64) -> Value {
     let (kind, detail) = name.split_once('/').unwrap_or((name, ""));
-    json!({ "type": kind, "name": detail, "id": tres::BUILT_IN.iter().position(|known| *known == name).map_or(0, |index| index + 1), "count": count })
+    json!({
+        "type": kind,
+        "name": detail,
+        "id": tres::BUILT_IN.iter().position(|known| *known == name).map_or(0, |index| index + 1),
+        "count": count,
+    })
 }
 
 /// In Slurm's order of resources.

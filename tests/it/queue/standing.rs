@@ -43,3 +43,14 @@ fn a_spent_budget_holds_jobs_back_and_a_spent_target_does_not() {
     award("no");
     service.reaches(&second, "COMPLETED");
 }
+
+#[test]
+fn a_backup_made_while_the_service_runs_has_its_jobs() {
+    let service = Service::new();
+    let job = service.sh("sbatch --parsable --wait --wrap true");
+    service.block("");
+    service.site.run("backup copy");
+    service.site.run("restore copy --data restored");
+    service.site.run("check --data restored");
+    assert_eq!(service.site.run(&format!("--data restored sacct -nPX -j {job} -o state")), "COMPLETED\n");
+}
