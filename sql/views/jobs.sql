@@ -21,5 +21,6 @@ SELECT
     CASE WHEN slurm_time_limit > 0 AND alloc_cpus IS DISTINCT FROM 0
          THEN CAST(elapsed_seconds AS DOUBLE) / slurm_time_limit
     END AS time_efficiency,
-    node_list, req_tres, alloc_tres, priority, work_dir, comment
+    node_list, req_tres, alloc_tres, priority, work_dir, comment,
+    gpu_busy_permille / 1e3 AS gpu_efficiency
 FROM job_records

@@ -12,7 +12,7 @@ use crate::reports::notices::Notices;
 use crate::site::awards::{self, Award, Defaults};
 use crate::site::people::People;
 use crate::site::sheet::{DateOrder, Upload};
-use crate::site::{Caller, Role, Scope, Site, accounts, tree};
+use crate::site::{Caller, Scope, Site, accounts, tree};
 use crate::store::storage::{self, Reading, USER};
 use crate::store::{self, Snapshot};
 use crate::usage::awards::{CORES, Standing, standings};
@@ -189,9 +189,12 @@ impl App {
         now: Timestamp,
     ) -> Result<Table> {
         let (people, mut awards) = (People::load(db, &self.site.settings.people)?, awards::all(db)?);
-        let is_own = self.is_in(db, &people, &caller.user, now)?;
+        let (is_in, pis) = (self.is_in(db, &people, &caller.user, now)?, Self::pis_of(db, caller)?);
+        let is_own = |account: &str| {
+            is_in(account) || people.owner_of(account).is_some_and(|owner| pis.iter().any(|pi| pi == owner))
+        };
         awards.retain(|award| {
-            cluster.is_none_or(|name| award.cluster == name) && (caller.role == Role::Staff || is_own(&award.account))
+            cluster.is_none_or(|name| award.cluster == name) && (caller.reads_all() || is_own(&award.account))
         });
         let mut table = Table::new([
             "cluster",
@@ -252,9 +255,7 @@ impl App {
         now: Timestamp,
     ) -> Result<Vec<Reading>> {
         let mut readings = storage::latest(db)?;
-        if let Some(user) =
-            user.filter(|_| caller.role == Role::Staff).or((caller.role < Role::Staff).then_some(&caller.user))
-        {
+        if let Some(user) = user.filter(|_| caller.reads_all()).or((!caller.reads_all()).then_some(&caller.user)) {
             let is_own = self.is_in(db, &People::load(db, &self.site.settings.people)?, user, now)?;
             let parts: Vec<String> = readings
                 .iter()
@@ -306,7 +307,7 @@ impl App {
         }
         table.rows.extend(new.iter().map(|message| row![message.user.as_str(), message.subject.as_str()]));
         if !dry_run && !new.is_empty() {
-            db::write(db, |db| new.iter().try_for_each(|message| mail::post(db, now, message)))?;
+            db::write(db, |db| new.iter().try_for_each(|message| mail::post(db, now, message).map(drop)))?;
         }
         Ok(table)
     }

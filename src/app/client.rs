@@ -3,20 +3,23 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{About, App, Reply, Request, Sink, remote};
+use super::remote::{self, Server};
+use super::{About, App, Reply, Request, Sink};
 use crate::model::clock::Clock;
 use crate::model::{Error, Result, Timestamp};
 use crate::site::{Caller, Site};
 
 pub struct Client {
     directory: PathBuf,
+    /// A service on another machine, in place of the directory.
+    server: Option<Server>,
     opened: std::cell::OnceCell<(App, Caller)>,
 }
 
 impl Client {
     /// Opens nothing until it is asked something.
-    pub fn new(directory: PathBuf) -> Self {
-        Self { directory, opened: Default::default() }
+    pub fn new(directory: PathBuf, server: Option<Server>) -> Self {
+        Self { directory, server, opened: Default::default() }
     }
 
     pub fn directory(&self) -> &Path {
@@ -34,9 +37,15 @@ impl Client {
 
     /// The directory opened in this process, for work on files, which the service never does for a caller.
     pub fn local(&self) -> Result<(&App, &Caller)> {
-        let (app, caller) = match self.opened.get() {
-            Some(opened) => opened,
-            None => {
+        let (app, caller) = match (self.opened.get(), &self.server) {
+            (Some(opened), _) => opened,
+            (None, Some(server)) => {
+                return Err(Error::input(
+                    format!("this works on the data directory, which is at {}", server.url),
+                    "run it on that machine",
+                ));
+            }
+            (None, None) => {
                 let app = App::new(Site::open(&self.directory)?, Self::clock()?);
                 self.opened.get_or_init(|| (app, Caller::this_process()))
             }
@@ -44,14 +53,21 @@ impl Client {
         Ok((app, caller))
     }
 
+    pub fn call_service(&self, request: &Request, reply: Sink<'_>) -> Result<()> {
+        match &self.server {
+            Some(server) => server.call(request, reply),
+            None => remote::call(&self.directory, request, reply),
+        }
+    }
+
     /// The queue, and callers who cannot open the directory, go through the service.
     pub fn call(&self, request: Request, reply: Sink<'_>) -> Result<()> {
         let closed =
             |error: &Error| matches!(error, Error::File { source, .. } if source.kind() == ErrorKind::PermissionDenied);
-        match (!matches!(request, Request::Queue(_))).then(|| self.local()) {
+        match (self.server.is_none() && !matches!(request, Request::Queue(_))).then(|| self.local()) {
             Some(Ok((app, caller))) => app.handle(caller, request, reply),
             Some(Err(error)) if !closed(&error) => Err(error),
-            _ => remote::call(&self.directory, &request, reply),
+            _ => self.call_service(&request, reply),
         }
     }
 
@@ -69,5 +85,12 @@ impl Client {
 
     pub fn about(&self) -> Result<About> {
         self.ask(Request::About, |reply| if let Reply::About(about) = reply { Some(about) } else { None })
+    }
+
+    pub fn job(&self, cluster: Option<String>, id: crate::model::JobId) -> Result<crate::efficiency::detail::Detail> {
+        self.ask(
+            Request::Job { cluster, id },
+            |reply| if let Reply::Job(detail) = reply { Some(*detail) } else { None },
+        )
     }
 }

@@ -32,6 +32,10 @@ impl App {
             .unwrap_or_else(|_| Cluster { name: name.to_owned(), ..Cluster::default() })
     }
 
+    pub(super) fn clusters(&self, db: &Connection) -> Result<Vec<Cluster>> {
+        Ok(self.cluster_names(db)?.iter().map(|name| self.described(name)).collect())
+    }
+
     /// The named cluster, or the default.
     pub(super) fn cluster(&self, db: &Connection, name: Option<&str>) -> Result<Cluster> {
         match self.cluster_names(db)?.iter().find(|known| name.is_none_or(|name| *known == name)) {

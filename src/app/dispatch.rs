@@ -23,7 +23,7 @@ impl App {
         query: &totals::Query,
         reply: Sink<'_>,
     ) -> Result<()> {
-        let clusters: Vec<Cluster> = self.cluster_names(db)?.iter().map(|name| self.described(name)).collect();
+        let clusters = self.clusters(db)?;
         let (table, note) = totals::table(
             totals::by_keys(snapshot, &clusters, &People::load(db, &self.site.settings.people)?, query)?,
             &query.by,

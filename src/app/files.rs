@@ -8,7 +8,7 @@ use super::App;
 use crate::db::audit::{self, Actor};
 use crate::ingest::{self, Loaded, Options, advice};
 use crate::model::{FieldSet, Result};
-use crate::site::{Caller, Role, presets, slurm_conf};
+use crate::site::{Caller, Power, Role, presets, slurm_conf};
 use crate::store::care;
 use crate::store::imports::{self, Receipt};
 
@@ -61,10 +61,13 @@ impl App {
         options: Options,
         progress: &ProgressBar,
     ) -> Result<Ingested> {
-        Self::authorize(caller, Role::Staff)?;
+        Self::authorize(caller, (Role::Staff, Power::Login))?;
         let clusters = self.cluster_names(&self.site.db()?)?;
-        let options =
-            Options { date: options.date.or(Some(self.site.settings.timezone.date(self.clock.now()))), ..options };
+        let options = Options {
+            date: options.date.or(Some(self.site.settings.timezone.date(self.clock.now()))),
+            now: Some(self.clock.now()),
+            ..options
+        };
         let loaded = ingest::read(&self.site, paths, options, &clusters, progress)?;
         progress.set_message("merging");
         self.commit(caller, loaded, &clusters)
@@ -72,7 +75,7 @@ impl App {
 
     /// Tries set-aside rows again: those of one import, or all. Rows from files of one kind make one new import.
     pub fn retry(&self, caller: &Caller, import: Option<i64>, options: &Options) -> Result<Vec<Ingested>> {
-        Self::authorize(caller, Role::Staff)?;
+        Self::authorize(caller, (Role::Staff, Power::Login))?;
         let db = self.site.db()?;
         let (clusters, mut waiting) = (self.cluster_names(&db)?, imports::set_aside(&db, import)?);
         waiting.sort_by(|a, b| a.2.context.cmp(&b.2.context));
@@ -90,7 +93,7 @@ impl App {
     }
 
     pub fn add_cluster(&self, caller: &Caller, name: &str, conf: Option<&Path>) -> Result<()> {
-        Self::authorize(caller, Role::Staff)?;
+        Self::authorize(caller, (Role::Staff, Power::Login))?;
         let cluster = crate::site::Cluster {
             name: name.to_owned(),
             ..conf.map(slurm_conf::read).transpose()?.unwrap_or_default()
@@ -100,7 +103,7 @@ impl App {
     }
 
     pub fn backup(&self, caller: &Caller, to: &Path) -> Result<()> {
-        Self::authorize(caller, Role::Staff)?;
+        Self::authorize(caller, (Role::Staff, Power::Login))?;
         care::copy(&self.site, to, |_| Ok(()))
     }
 }

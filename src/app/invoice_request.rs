@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::billing::Month;
 use crate::model::Money;
-use crate::site::Role;
 use crate::site::settings::Proration;
+use crate::site::{Power, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Format {
@@ -110,43 +110,21 @@ pub enum InvoiceRequest {
 }
 
 impl InvoiceRequest {
-    pub fn needs(&self) -> Role {
+    pub fn needs(&self) -> (Role, Power) {
         use InvoiceRequest::*;
         match self {
-            List { .. }
-            | Overdue
-            | Show { .. }
-            | Trace { .. }
-            | Approve { .. }
-            | Query { .. }
-            | Drop { .. }
-            | Statement { .. }
-            | Render { .. } => Role::User,
-            Draft { .. }
-            | Answer { .. }
-            | Issue { .. }
-            | Pay { .. }
-            | Credit { .. }
-            | Journal { .. }
-            | Charges { .. }
-            | Fees { .. }
-            | Waive { .. } => Role::Staff,
+            List { .. } | Overdue | Show { .. } | Trace { .. } | Statement { .. } | Render { .. } => {
+                (Role::User, Power::Read)
+            }
+            Approve { .. } | Query { .. } | Drop { .. } => (Role::User, Power::Change),
+            Journal { .. } | Charges { .. } | Fees { .. } => (Role::Analyst, Power::Read),
+            Draft { .. } | Answer { .. } | Issue { .. } | Pay { .. } | Credit { .. } | Waive { .. } => {
+                (Role::Staff, Power::Change)
+            }
         }
     }
 
     pub(super) fn only_reads(&self) -> bool {
-        use InvoiceRequest::*;
-        matches!(
-            self,
-            List { .. }
-                | Overdue
-                | Show { .. }
-                | Trace { .. }
-                | Statement { .. }
-                | Render { .. }
-                | Journal { .. }
-                | Charges { .. }
-                | Fees { .. }
-        )
+        self.needs().1 == Power::Read
     }
 }

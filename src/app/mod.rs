@@ -1,32 +1,46 @@
 //! One request type per operation, and [`App::handle`], the only place that decides who may do what.
 
+mod access;
 mod accounts;
 mod allocations;
 mod client;
 mod clusters;
 mod dispatch;
 mod files;
+mod health;
 mod invoice_request;
 mod invoicing;
+mod monthly;
+mod outreach;
 mod people;
 pub mod queue;
 pub mod remote;
 mod request;
 mod roles;
 mod sql;
+mod telemetry;
+mod views;
 
+pub use access::{AccessRequest, DelegateRequest, TokenRequest};
 pub use client::Client;
 pub use files::Ingested;
+pub use health::Gauge;
 pub use invoice_request::{Format, InvoiceRequest};
+pub use monthly::{MonthlyRequest, Whose};
+pub use outreach::{OutboxRequest, OutreachRequest};
 pub use request::{About, AssociationChange, Reply, Report, Request, SiteRequest, StoreRequest};
 pub use roles::RoleRequest;
 pub use sql::WORKER_COMMAND;
+pub use telemetry::TelemetryRequest;
+pub use views::{JobSearch, View};
 
 use crate::db::audit::{self, Actor};
+use crate::efficiency::{backtest, ranking};
 use crate::fairshare::{self, explain};
+use crate::model::Result;
 use crate::model::clock::Clock;
-use crate::model::{Error, Result};
-use crate::site::{Caller, Role, Scope, Site};
+use crate::site::people::People;
+use crate::site::{Caller, Scope, Site};
 use crate::store::Snapshot;
 
 /// Takes a request's replies as they are ready.
@@ -36,29 +50,14 @@ pub struct App {
     pub site: Site,
     pub clock: Clock,
     /// Or why there is none.
-    pub queue: Result<queue::Queue, String>,
+    pub queue: Result<std::sync::Arc<queue::Queue>, String>,
+    /// Whether it answers others, who must not keep it busy for ever.
+    pub is_service: bool,
 }
 
 impl App {
     pub fn new(site: Site, clock: Clock) -> Self {
-        Self { site, clock, queue: Err("only `coreyear serve` runs it".to_owned()) }
-    }
-
-    fn authorize(caller: &Caller, needs: Role) -> Result<()> {
-        if caller.role >= needs {
-            Ok(())
-        } else {
-            Err(Error::Denied(format!("this is for staff, and {} is not among access.staff", caller.user)))
-        }
-    }
-
-    /// Whose job records the caller may read.
-    fn scope(&self, caller: &Caller) -> Scope {
-        if caller.role == Role::Staff || self.site.settings.access.open_job_records {
-            Scope::Everything
-        } else {
-            Scope::User(caller.user.clone())
-        }
+        Self { site, clock, queue: Err("only `coreyear serve` runs it".to_owned()), is_service: false }
     }
 
     pub fn handle(&self, caller: &Caller, request: Request, reply: Sink<'_>) -> Result<()> {
@@ -69,8 +68,9 @@ impl App {
         }
         let (settings, now) = (&self.site.settings, self.clock.now());
         let db = self.site.db()?;
+        crate::store::upgrade(&self.site, &db)?;
         let actor = Actor { user: &caller.user, now };
-        let own_records = || Snapshot::open(&self.site, &db, self.scope(caller));
+        let own_records = || Snapshot::open(&self.site, &db, self.scope(&db, caller)?);
         // The share tree is open to everyone, and it is made of everyone's jobs.
         let all_records = || Snapshot::open(&self.site, &db, Scope::Everything);
         match request {
@@ -87,7 +87,7 @@ impl App {
             Request::Usage(query) => self.usage(&db, &own_records()?, &query, reply),
             Request::Report { cluster, period, report } => reply(self.report(
                 &db,
-                self.scope(caller),
+                self.scope(&db, caller)?,
                 &self.cluster(&db, cluster.as_deref())?,
                 (period, now),
                 report,
@@ -108,7 +108,37 @@ impl App {
             Request::Store(request) => reply(self.store_request(db, actor, request)?),
             Request::Queue(request) => self.handle_queue(caller, request, reply),
             Request::Cluster => reply(Reply::Cluster(Box::new(self.cluster(&db, None)?))),
-            Request::Outbox => reply(Reply::Table(crate::mail::list(&db, &self.scope(caller), settings.timezone)?)),
+            Request::Outbox(request) => reply(self.outbox_request(&db, caller, request)?),
+            Request::Access(request) if request.needs().1 == crate::site::Power::Read => {
+                reply(self.access_request(&db, caller, actor, request)?)
+            }
+            Request::Access(request) => {
+                reply(crate::db::write(&mut { db }, |db| self.access_request(db, caller, actor, request))?)
+            }
+            Request::Outreach(request) => self.outreach_request(&db, caller, actor, request, reply),
+            Request::Monthly(request) => self.monthly_request(&db, caller, actor, request, reply),
+            Request::Telemetry(request) => self.telemetry_request(db, request)?.map_or(Ok(()), reply),
+            Request::View(view) => self.view(&db, caller, view, reply),
+            Request::Job { cluster, id } => {
+                reply(Reply::Job(Box::new(self.job_detail(&db, caller, cluster.as_deref(), &id)?)))
+            }
+            Request::Efficiency { cluster, query } => {
+                let clusters =
+                    cluster.map_or_else(|| self.clusters(&db), |name| Ok(vec![self.cluster(&db, Some(&name))?]))?;
+                reply(Reply::Table(ranking::table(
+                    &own_records()?,
+                    &db,
+                    &clusters,
+                    &People::load(&db, &settings.people)?,
+                    &query,
+                    now,
+                )?))
+            }
+            Request::Backtest { cluster } => {
+                let jobs =
+                    backtest::advise_in_time_order(&all_records()?, &self.cluster(&db, cluster.as_deref())?.name)?;
+                reply(Reply::Table(backtest::table(&jobs)))
+            }
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
             Request::Shares { cluster, at, detail } => reply(Reply::Shares(fairshare::shares_at(
                 &all_records()?,

@@ -7,9 +7,9 @@ use super::queue::{QueueReply, QueueRequest};
 use crate::fairshare::explain::Explanation;
 use crate::fairshare::{Detail, Shares};
 use crate::model::{Field, Packed, Period, Table, Timestamp, Zone};
-use crate::site::Role;
 use crate::site::accounts::{AssociationKey, Options};
 use crate::site::sheet::{DateOrder, Upload};
+use crate::site::{Power, Role};
 use crate::store::select::Selection;
 use crate::usage::by_association::Used;
 use crate::usage::utilization::Utilization;
@@ -20,7 +20,24 @@ use crate::usage::{sizes, totals};
 pub enum Request {
     About,
     Queue(QueueRequest),
-    Outbox,
+    Outbox(super::OutboxRequest),
+    Access(super::AccessRequest),
+    Outreach(super::OutreachRequest),
+    Monthly(super::MonthlyRequest),
+    Telemetry(super::TelemetryRequest),
+    View(super::View),
+    /// With no cluster, of them all.
+    Efficiency {
+        cluster: Option<String>,
+        query: crate::efficiency::ranking::Query,
+    },
+    Backtest {
+        cluster: Option<String>,
+    },
+    Job {
+        cluster: Option<String>,
+        id: crate::model::JobId,
+    },
     /// The default cluster's nodes, partitions and rules.
     Cluster,
     Jobs(Selection),
@@ -113,23 +130,37 @@ pub enum StoreRequest {
 }
 
 impl Request {
-    pub fn needs(&self) -> Role {
+    /// The least role and power that may ask it. What a user then gets is narrowed to what is theirs.
+    pub fn needs(&self) -> (Role, Power) {
+        use {SiteRequest::*, StoreRequest::*};
         match self {
             Self::About
-            | Self::Outbox
+            | Self::Outbox(super::OutboxRequest::List)
             | Self::Cluster
             | Self::Awards { .. }
             | Self::Storage { .. }
             | Self::Jobs(_)
+            | Self::Job { .. }
+            | Self::Efficiency { .. }
+            | Self::View(_)
             | Self::Strangers { .. }
             | Self::Usage(_)
             | Self::Report { .. }
             | Self::Shares { .. }
-            | Self::ExplainShare { .. } => Role::User,
-            Self::Sql { .. } | Self::Notices { .. } | Self::Site(_) | Self::Store(_) | Self::Audit => Role::Staff,
+            | Self::ExplainShare { .. } => (Role::User, Power::Read),
+            Self::Sql { .. }
+            | Self::Backtest { .. }
+            | Self::Audit
+            | Self::Site(ListClusters | ListAccounts { .. } | ListQos { .. } | ListMembers)
+            | Self::Store(ListImports | ListSetAside { .. } | Check) => (Role::Analyst, Power::Read),
+            Self::Notices { .. } | Self::Outbox(_) | Self::Site(_) | Self::Store(_) => (Role::Staff, Power::Change),
             Self::Queue(request) => request.needs(),
             Self::Invoice(request) => request.needs(),
             Self::Role(request) => request.needs(),
+            Self::Access(request) => request.needs(),
+            Self::Outreach(request) => request.needs(),
+            Self::Monthly(request) => request.needs(),
+            Self::Telemetry(request) => request.needs(),
         }
     }
 }
@@ -162,6 +193,7 @@ pub enum Reply {
     },
     Storage(Vec<crate::store::storage::Reading>),
     Jobs(Packed),
+    Job(Box<crate::efficiency::detail::Detail>),
     Names(Vec<String>),
     Shares(Shares),
     Explanation(Explanation),

@@ -13,7 +13,7 @@ use crate::model::{Error, Result, Table};
 use crate::reports::Templates;
 use crate::site::members::{self, Member, Sponsor, Term};
 use crate::site::people::People;
-use crate::site::{Caller, Cluster, Role, Scope};
+use crate::site::{Caller, Power, Role, Scope};
 use crate::store::Snapshot;
 use crate::usage::totals::{self, Key, Query};
 use crate::{mail, row};
@@ -33,7 +33,7 @@ pub enum RoleRequest {
     /// Approve a person's role under you, which lets them submit jobs
     Approve {
         user: String,
-        /// For staff: the PI who gave the approval [default: you]
+        /// For staff and delegates: the PI whose approval it is [default: you]
         #[arg(long)]
         pi: Option<String>,
     },
@@ -57,10 +57,12 @@ pub enum RoleRequest {
 }
 
 impl RoleRequest {
-    pub fn needs(&self) -> Role {
+    pub fn needs(&self) -> (Role, Power) {
         match self {
-            Self::Roles | Self::Staff | Self::Join { user: None, .. } | Self::Approve { pi: None, .. } => Role::User,
-            _ => Role::Staff,
+            Self::Roles | Self::Staff => (Role::User, Power::Read),
+            Self::Join { user: None, .. } | Self::Approve { .. } => (Role::User, Power::Change),
+            Self::ToArchive | Self::Unused => (Role::Analyst, Power::Read),
+            _ => (Role::Staff, Power::Change),
         }
     }
 }
@@ -93,7 +95,7 @@ fn terms_from(member: &mut Member, today: NaiveDate) -> impl Iterator<Item = &mu
 
 impl App {
     fn unused(&self, db: &Connection, people: &People, today: NaiveDate) -> Result<Table> {
-        let clusters: Vec<Cluster> = self.cluster_names(db)?.iter().map(|name| self.described(name)).collect();
+        let clusters = self.clusters(db)?;
         let used = totals::by_keys(
             &Snapshot::open(&self.site, db, Scope::Everything)?,
             &clusters,
@@ -131,7 +133,11 @@ impl App {
         let settings = &self.site.settings;
         let (people, today) = (People::load(&db, &settings.people)?, settings.timezone.date(actor.now));
         let is_closed = |member: &Member| member.is_closed_on(today);
+        let pis = Self::pis_of(&db, caller)?;
         match request {
+            RoleRequest::Approve { pi: Some(pi), .. } if caller.role < Role::Staff && !pis.contains(&pi) => {
+                Err(Error::Denied("a role is for its PI, their delegates or staff to approve".to_owned()))
+            }
             RoleRequest::Roles => {
                 let roles = people.members.values().flat_map(|member| {
                     member
@@ -140,7 +146,7 @@ impl App {
                         .flat_map(move |term| term.sponsors.iter().map(move |role| (member, role)))
                 });
                 let visible = roles.filter(|(member, role)| {
-                    caller.role == Role::Staff || member.username == caller.user || role.pi == caller.user
+                    caller.reads_all() || member.username == caller.user || pis.contains(&role.pi)
                 });
                 let status = |member: &Member, role: &Sponsor| {
                     if is_closed(member) {

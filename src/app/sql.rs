@@ -18,7 +18,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::{App, Reply, Sink};
 use crate::model::{Bytes, Cell, Error, Result, Table};
-use crate::site::Scope;
+use crate::site::{Scope, priority};
 use crate::store::{Snapshot, sql};
 
 /// The hidden command that calls [`App::sql_worker`].
@@ -97,6 +97,9 @@ impl App {
         let mut command = Command::new("/proc/self/exe");
         command.arg("--data").arg(&self.site.directory).arg(WORKER_COMMAND);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        if self.is_service {
+            priority::lower(child.id(), priority::LOWEST);
+        }
         let (Some(mut input), Some(output), Some(mut errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -104,15 +107,29 @@ impl App {
         };
         let (child, limit) = (Mutex::new(child), self.site.settings.sql.memory_limit);
         let with_child = |act: &dyn Fn(&mut Child) -> bool| child.lock().is_ok_and(|mut child| act(&mut child));
+        let too_much = move || {
+            Error::input(
+                format!("the query needs more than {limit} of memory"),
+                "ask for less, or raise sql.memory_limit in coreyear.toml",
+            )
+        };
+        let (began, patience) =
+            (std::time::Instant::now(), self.is_service.then_some(self.site.settings.sql.time_limit));
         let (done, is_done) = mpsc::channel::<()>();
         let (relayed, over_limit, complaint) = std::thread::scope(|scope| {
             let watcher = scope.spawn(move || {
                 while is_done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     if with_child(&|child| private_memory(child) > Some(limit) && child.kill().is_ok()) {
-                        return true;
+                        return Some(too_much());
+                    }
+                    if patience.is_some_and(|patience| began.elapsed().as_secs() as i64 >= patience.0)
+                        && with_child(&|child| child.kill().is_ok())
+                    {
+                        let problem = format!("the query took more than {}", patience.unwrap_or_default());
+                        return Some(Error::input(problem, "ask for less, or raise sql.time_limit in coreyear.toml"));
                     }
                 }
-                false
+                None
             });
             let complaint = scope.spawn(move || io::read_to_string(&mut errors).unwrap_or_default());
             let sent = input.write_all(query.as_bytes());
@@ -133,18 +150,13 @@ impl App {
             }
             let complaint = complaint.join().unwrap_or_default();
             drop(done);
-            (relayed.map(|()| last), watcher.join().unwrap_or(false), complaint)
+            (relayed.map(|()| last), watcher.join().ok().flatten(), complaint)
         });
         let succeeded = with_child(&|child| child.wait().is_ok_and(|status| status.success()));
-        let too_much = || {
-            Error::input(
-                format!("the query needs more than {limit} of memory"),
-                "ask for less, or raise sql.memory_limit in coreyear.toml",
-            )
-        };
         match relayed {
             Ok(last) if succeeded => last.map_or(Ok(()), reply),
-            _ if over_limit || complaint.contains("memory allocation") || complaint.contains("Resources exhausted") => {
+            _ if let Some(error) = over_limit => Err(error),
+            _ if complaint.contains("memory allocation") || complaint.contains("Resources exhausted") => {
                 Err(too_much())
             }
             Err(error) if complaint.is_empty() => Err(error),

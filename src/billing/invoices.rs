@@ -196,7 +196,7 @@ pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Param
 }
 
 /// By number, or by the name that it had as a draft. With `pi`, only among theirs.
-pub fn find(db: &Connection, name: &str, pi: Option<&str>) -> Result<Invoice> {
+pub fn find(db: &Connection, name: &str, is_within_reach: impl Fn(&str) -> bool) -> Result<Invoice> {
     let (kind, number) = name.split_once('-').unwrap_or_default();
     let condition = match kind.to_ascii_uppercase().as_str() {
         "INV" => "number = ?1 AND corrects IS NULL",
@@ -205,9 +205,9 @@ pub fn find(db: &Connection, name: &str, pi: Option<&str>) -> Result<Invoice> {
         _ => "0 = ?1 + 1",
     };
     let found =
-        select(db, &format!("{condition} AND pi = coalesce(?2, pi)"), params![number.parse::<u32>().ok(), pi])?.pop();
+        select(db, condition, [number.parse::<u32>().ok()])?.pop().filter(|invoice| is_within_reach(&invoice.pi));
     found.ok_or_else(|| {
-        Error::input(
+        Error::missing(
             format!("there is no invoice {name:?}"),
             "give a name from `coreyear invoice list`, such as INV-000012 or DRAFT-7",
         )

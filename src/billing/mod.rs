@@ -7,7 +7,7 @@ pub mod invoices;
 pub mod job_use;
 pub mod ledger;
 mod month;
-mod rates;
+pub mod rates;
 mod storage_use;
 
 pub use month::Month;

@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use rust_decimal::Decimal;
 
 use super::render::{self, Output};
-use crate::app::{Client, Format, InvoiceRequest, Reply, Request};
+use crate::app::{Client, Format, InvoiceRequest, Request};
 use crate::billing::Month;
 use crate::ingest::file_ages;
-use crate::model::error::AtPath;
-use crate::model::{Error, Result, Seconds, Table};
-use crate::row;
+use crate::model::{Error, Result, Seconds};
 use crate::site::settings::Proration;
 
 #[derive(clap::Args)]
@@ -73,17 +71,12 @@ impl Invoice {
     pub fn run(self, client: &Client, output: Output) -> Result<()> {
         match self {
             Self::Ask(request) => render::replies(client, Request::Invoice(request), output),
-            Self::Export { invoices, month, format, into } => {
-                let mut table = Table::new(["file"]);
-                std::fs::create_dir_all(&into).at_path(&into)?;
-                client.call(Request::Invoice(InvoiceRequest::Render { invoices, month, format }), &mut |reply| {
-                    let Reply::File { name, bytes } = reply else { return Ok(()) };
-                    let path = into.join(std::path::Path::new(&name).file_name().unwrap_or_default());
-                    table.rows.push(row![path.display().to_string()]);
-                    std::fs::write(&path, bytes).at_path(&path)
-                })?;
-                render::table(&table, output)
-            }
+            Self::Export { invoices, month, format, into } => render::files(
+                client,
+                Request::Invoice(InvoiceRequest::Render { invoices, month, format }),
+                &into,
+                output,
+            ),
         }
     }
 }

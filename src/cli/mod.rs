@@ -1,11 +1,14 @@
 //! The `coreyear` command line. It parses and renders, no more.
 
 mod billing;
+mod collect;
+mod period;
 mod queue;
 mod records;
 mod render;
 mod setup;
 mod site;
+mod support;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,7 +16,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::render::Output;
-use crate::app::{Request, StoreRequest, WORKER_COMMAND};
+use crate::app::{AccessRequest, Client, DelegateRequest, Request, StoreRequest, TokenRequest, WORKER_COMMAND, remote};
 use crate::compat::{self, entry};
 use crate::model::Result;
 
@@ -37,7 +40,7 @@ enum Command {
     Demo(crate::demo::Demo),
     /// Create the data directory
     Init(setup::Init),
-    /// Load records: sacct text or JSON, jobcomp, cluster events, SWF, PBS logs or storage reports
+    /// Load records: sacct text or JSON, jobcomp, cluster events, SWF, PBS logs, storage reports or telemetry
     Ingest(records::Ingest),
     /// List, retry or undo imports
     #[command(subcommand)]
@@ -72,6 +75,22 @@ enum Command {
     Invoice(billing::Invoice),
     /// Put reminders, and warnings about awards, quotas and purges, into the outbox
     Notices(billing::Notices),
+    #[command(flatten)]
+    Support(support::Command),
+    /// Sample this node, and send the samples to the service
+    Collect(collect::Collect),
+    /// Print a one-time link that signs you in to the portal
+    Login {
+        /// For staff: a link for someone else
+        #[arg(long)]
+        user: Option<String>,
+    },
+    /// Tokens for scripts and for `collect`
+    #[command(subcommand)]
+    Tokens(TokenRequest),
+    /// The people who act for a PI
+    #[command(subcommand)]
+    Delegates(DelegateRequest),
     /// The clusters that this directory holds
     #[command(subcommand)]
     Clusters(site::Clusters),
@@ -129,6 +148,20 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
         Command::Restore(restore) => restore.run(&client, output).map(|()| 0),
         Command::Files => show(Request::Store(StoreRequest::Files)),
         Command::Queue(command) => command.run(&client, output).map(|()| 0),
+        Command::Support(command) => command.run(&client, output).map(|()| 0),
+        Command::Collect(collect) => {
+            let server = collect
+                .server
+                .clone()
+                .map(remote::Server::at)
+                .or_else(|| remote::Server::configured(client.directory()));
+            let token = collect.token_file.as_deref().map(crate::site::read_text).transpose()?;
+            let server = server.map(|server| remote::Server { token: token.or(server.token), ..server });
+            collect.run(&Client::new(client.directory().to_owned(), server)).map(|()| 0)
+        }
+        Command::Login { user } => show(Request::Access(AccessRequest::Link { user })),
+        Command::Tokens(request) => show(Request::Access(AccessRequest::Token(request))),
+        Command::Delegates(request) => show(Request::Access(AccessRequest::Delegate(request))),
         Command::Audit => show(Request::Audit),
     }
 }

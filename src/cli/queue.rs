@@ -1,4 +1,4 @@
-//! `serve`, `why`, `outbox` and `replay`.
+//! `serve`, `why` and `replay`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,9 +12,9 @@ use crate::{runner, server};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Run the queue, and answer those who cannot open the data directory
+    /// Run the queue, the timers, the portal and the API
     Serve {
-        /// Where to answer /healthz [default: 127.0.0.1:8642]
+        /// Where the portal and the API answer [default: server.listen, or 127.0.0.1:8642]
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
     },
@@ -23,8 +23,6 @@ pub enum Command {
         #[arg(value_parser = job_id)]
         job: JobId,
     },
-    /// List the job mail and warnings that have been recorded
-    Outbox,
     /// Run a workload trace through the scheduler
     Replay {
         /// In the Standard Workload Format, plain or gzipped
@@ -48,7 +46,6 @@ impl Command {
         match self {
             Self::Serve { listen } => server::serve(client.directory(), listen),
             Self::Why { job } => render::replies(client, Request::Queue(QueueRequest::Why(job)), output),
-            Self::Outbox => render::replies(client, Request::Outbox, output),
             Self::Replay { trace, policy, processors } => {
                 let trace = Trace::read(&trace, processors)?;
                 render::table(&trace.replay(&policy)?, output)?;

@@ -10,8 +10,7 @@ use crate::app::{Client, Ingested, Reply, Request, StoreRequest};
 use crate::db::audit::Actor;
 use crate::ingest;
 use crate::model::error::AtPath;
-use crate::model::time_spec::{self, Direction};
-use crate::model::{Error, Result, Table, Timestamp};
+use crate::model::{Result, Table};
 use crate::row;
 use crate::site::Caller;
 use crate::store::care;
@@ -124,12 +123,8 @@ pub struct Usage {
     /// A row for each combination of these
     #[arg(long, value_delimiter = ',', value_name = "KEY,…", ignore_case = true)]
     by: Vec<Key>,
-    /// The start of the period, such as 2026-04-01, 2026-04 or now-7days
-    #[arg(long, value_name = "DATE")]
-    from: Option<String>,
-    /// The end of the period, which is not part of it
-    #[arg(long, value_name = "DATE")]
-    to: Option<String>,
+    #[command(flatten)]
+    dates: super::period::Dates,
     /// Only these users
     #[arg(long, value_delimiter = ',', value_name = "NAME,…")]
     user: Vec<String>,
@@ -143,24 +138,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn request(self, client: &Client) -> Result<Request> {
-        let about = client.about()?;
-        let time = |flag: &str, text: Option<String>| -> Result<Option<Timestamp>> {
-            let Some(text) = text else { return Ok(None) };
-            // Slurm's MM/DD forms would be a guess here.
-            let spellings = [text.clone(), format!("{text}-01"), format!("{text}-01-01")]
-                .into_iter()
-                .filter(|text| text.get(4..5) == Some("-") || text.starts_with(char::is_alphabetic));
-            let typed =
-                spellings.filter_map(|text| time_spec::parse(&text, about.zone, about.now, Direction::Past)).next();
-            let exact = chrono::DateTime::parse_from_rfc3339(&text).ok().map(|time| Timestamp(time.timestamp()));
-            exact.or(typed).map(Some).ok_or_else(|| {
-                Error::Usage(format!("{flag} is {text:?}; write a date like 2026-04-01, 2026-04-01T08:30 or now-7days"))
-            })
-        };
-        let (from, to) = (time("--from", self.from)?, time("--to", self.to)?);
-        if to.is_some() && from >= to {
-            return Err(Error::Usage("--to must be after --from, since it is not part of the period".to_owned()));
-        }
+        let [from, to] = self.dates.read(client)?;
         let only = [(Key::User, self.user), (Key::Account, self.account), (Key::Cluster, self.cluster)]
             .into_iter()
             .filter(|(_, names)| !names.is_empty());
@@ -170,7 +148,7 @@ impl Usage {
 
 #[derive(clap::Args)]
 pub struct Sql {
-    /// A query over the tables `jobs` and `steps`; - is standard input. With none, the named queries are listed
+    /// A query over `jobs`, `steps`, `storage` or the tables of samples; - is standard input. With none, the named queries are listed
     #[arg(allow_hyphen_values = true)]
     query: Option<String>,
     /// Run one of the queries that come with Coreyear

@@ -5,16 +5,23 @@ use std::path::{Path, PathBuf};
 
 use super::Command;
 use crate::app::Client;
+use crate::app::remote::{SERVER_VARIABLE, Server};
 use crate::model::{Error, Result};
 use crate::site::directory;
 
 pub const DATA_VARIABLE: &str = "COREYEAR_DATA";
 
 pub fn client(data: Option<PathBuf>) -> Client {
-    Client::new(
-        data.or_else(|| std::env::var_os(DATA_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from))
-            .unwrap_or_else(directory::default_location),
-    )
+    let named = data.or_else(|| std::env::var_os(DATA_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from));
+    match named {
+        Some(directory) if std::env::var_os(SERVER_VARIABLE).is_none() || directory.exists() => {
+            Client::new(directory, None)
+        }
+        _ => {
+            let directory = directory::default_location();
+            Client::new(directory.clone(), Server::configured(&directory))
+        }
+    }
 }
 
 type Find = fn(&str) -> Option<&'static Command>;

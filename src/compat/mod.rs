@@ -2,6 +2,7 @@
 
 mod diskusage;
 pub mod entry;
+mod jobperf;
 pub mod layout;
 pub mod links;
 pub mod options;
@@ -27,6 +28,7 @@ pub struct Command {
 /// Each is reached as `coreyear NAME`, or through a link of that name.
 pub const COMMANDS: &[Command] = &[
     Command { name: "diskusage_report", about: "Space and files against quota", run: diskusage::run },
+    Command { name: "jobperf", about: "What a job is doing on each node and card", run: jobperf::run },
     Command { name: "sacct", about: "Job records", run: sacct::run },
     Command { name: "seff", about: "How much of its CPUs and memory a job used", run: seff::run },
     Command { name: "sreport", about: "Usage by cluster, account, user or size of job", run: sreport::run },

@@ -181,5 +181,13 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
             "seff: note: the record lacks this job's CPU time or memory, so a zero above means that it was not measured"
         );
     }
+    if std::io::IsTerminal::is_terminal(&std::io::stderr())
+        && let Ok(detail) = client.job(parsed.last("cluster").map(str::to_owned), id)
+    {
+        match detail.advice {
+            Some(advice) => eprintln!("\nseff: hint: {} {}\n{}", advice.problem, advice.fix, advice.lines.join("\n")),
+            None => detail.hint.into_iter().for_each(|hint| eprintln!("\nseff: hint: {hint}")),
+        }
+    }
     Ok(0)
 }

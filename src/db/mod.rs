@@ -1,6 +1,7 @@
 //! SQLite connections, migrations and the audit log. Each module owns its tables.
 
 pub mod audit;
+pub mod marks;
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,14 +12,22 @@ use rusqlite::{OpenFlags, Transaction, TransactionBehavior};
 use crate::model::{Error, Money, Result, Timestamp};
 
 /// The scripts that bring each format to the next. The number of entries is the format version of the whole directory.
-const MIGRATIONS: &[&[&str]] = &[&[
-    include_str!("../../sql/migrations/1/audit.sql"),
-    include_str!("../../sql/migrations/1/billing.sql"),
-    include_str!("../../sql/migrations/1/mail.sql"),
-    include_str!("../../sql/migrations/1/queue.sql"),
-    include_str!("../../sql/migrations/1/site.sql"),
-    include_str!("../../sql/migrations/1/store.sql"),
-]];
+const MIGRATIONS: &[&[&str]] = &[
+    &[
+        include_str!("../../sql/migrations/1/audit.sql"),
+        include_str!("../../sql/migrations/1/billing.sql"),
+        include_str!("../../sql/migrations/1/mail.sql"),
+        include_str!("../../sql/migrations/1/queue.sql"),
+        include_str!("../../sql/migrations/1/site.sql"),
+        include_str!("../../sql/migrations/1/store.sql"),
+    ],
+    &[
+        include_str!("../../sql/migrations/2/access.sql"),
+        include_str!("../../sql/migrations/2/mail.sql"),
+        include_str!("../../sql/migrations/2/outreach.sql"),
+        include_str!("../../sql/migrations/2/telemetry.sql"),
+    ],
+];
 
 /// Opens a database file that exists, and brings it to the current format.
 pub fn open(path: &Path) -> Result<Connection> {

@@ -1,17 +1,15 @@
 //! `coreyear demo`: builds a sample site in a scratch directory, and walks through it with the ordinary commands.
 
 mod sample;
+mod shell;
+mod telemetry;
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use self::sample::{Sample, Size};
+use self::shell::{Service, Shell};
 use crate::app::Client;
 use crate::compat::entry::DATA_VARIABLE;
 use crate::compat::layout::print;
@@ -19,7 +17,8 @@ use crate::model::error::AtPath;
 use crate::model::{Error, Result, Seconds, Zone};
 use crate::site::Caller;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The sample site's member of staff.
+const STAFF: &str = "support";
 
 /// One CPU of this machine, so that jobs have to take turns.
 const DEMO_PARTITION: &str = "NodeName=here CPUs=1 RealMemory=512\nPartitionName=demo Nodes=here\n";
@@ -43,75 +42,6 @@ pub struct Demo {
     size: Size,
 }
 
-/// Runs this program as a user would, in the scratch directory.
-struct Shell {
-    directory: PathBuf,
-}
-
-impl Shell {
-    fn data(&self) -> PathBuf {
-        self.directory.join("data")
-    }
-
-    fn command(&self, line: &str) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(shlex::split(line).unwrap_or_default())
-            .current_dir(&self.directory)
-            .env(DATA_VARIABLE, self.data());
-        command.env_remove("COREYEAR_NOW").stdin(Stdio::null());
-        Ok(command)
-    }
-
-    fn quietly(&self, line: &str) -> Result<String> {
-        let output = self.command(line)?.output()?;
-        let [out, errors] = [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
-        if output.status.success() {
-            Ok(out + &errors)
-        } else {
-            Err(Error::Worded(format!("`coreyear {line}` failed: {errors}")))
-        }
-    }
-
-    fn show(&self, line: &str) -> Result<String> {
-        let output = self.quietly(line)?;
-        print(format!("\n$ coreyear {line}\n{output}")).map(|_| output)
-    }
-
-    fn write(&self, name: &str, text: &str) -> Result<()> {
-        fs::write(self.directory.join(name), text).at_path(name)
-    }
-
-    fn edit_settings(&self, old: &str, new: &str) -> Result<()> {
-        let path = self.data().join(crate::site::directory::SETTINGS_FILE);
-        fs::write(&path, fs::read_to_string(&path).at_path(&path)?.replace(old, new)).at_path(&path)
-    }
-
-    fn wait_until(&self, what: &str, holds: impl Fn() -> bool) -> Result<()> {
-        let began = Instant::now();
-        while !holds() {
-            if began.elapsed() > PATIENCE {
-                return Err(Error::Worded(format!(
-                    "gave up waiting for {what}; see {}",
-                    self.directory.join("serve.log").display()
-                )));
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        Ok(())
-    }
-}
-
-/// Stops the service however the walk-through ends.
-struct Service(Child);
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
-        let _ = self.0.wait();
-    }
-}
-
 fn heading(text: &str) -> Result<()> {
     print(format!("\n\n== {text}\n")).map(drop)
 }
@@ -126,7 +56,7 @@ fn export(sample: &Sample, path: &Path) -> Result<()> {
     Ok(sample.write_jobs(&mut out).and_then(|()| out.flush())?)
 }
 
-fn build(shell: &Shell, sample: &Sample) -> Result<()> {
+fn build(shell: &Shell, sample: &Sample, seed: u64) -> Result<()> {
     heading("A made-up site, from the files that a real one would export")?;
     let files = [
         ("slurm.conf", sample.slurm_conf() + DEMO_PARTITION),
@@ -144,7 +74,12 @@ fn build(shell: &Shell, sample: &Sample) -> Result<()> {
         "allocations import awards.csv",
         "ingest jobs.psv",
     ];
-    steps.iter().try_for_each(|line| shell.show(line).map(drop))
+    steps.iter().try_for_each(|line| shell.show(line).map(drop))?;
+    let latest = shell.quietly(&format!("sql --output csv \"{}\"", telemetry::JOBS))?;
+    let [of_jobs, of_cards] = telemetry::samples(&latest, seed);
+    shell.write("job-samples.csv", &of_jobs).and(shell.write("gpu-samples.csv", &of_cards))?;
+    shell.edit_settings("staff = []", &format!("staff = [\"{STAFF}\"]"))?;
+    shell.show("ingest job-samples.csv gpu-samples.csv").map(drop)
 }
 
 fn ask(shell: &Shell, sample: &Sample) -> Result<()> {
@@ -156,11 +91,22 @@ fn ask(shell: &Shell, sample: &Sample) -> Result<()> {
     shell.show(&format!("sreport -t hours user top topcount=5 start={last_month} end=now"))?;
 
     heading("Who asks for more than they need")?;
-    shell.show("sql 'SELECT user_name, count(*) AS runs, avg(cpu_efficiency) AS cpu, avg(mem_efficiency) AS memory FROM jobs GROUP BY 1 ORDER BY memory LIMIT 5'")?;
-    let worst = shell.quietly("sql --output csv \"SELECT job_id FROM jobs WHERE state = 'COMPLETED' AND array_task IS NULL ORDER BY (req_mem_bytes - peak_mem_bytes) * elapsed_seconds DESC NULLS LAST LIMIT 1\"")?;
+    shell.show(&format!("efficiency --from {last_month} --top 5"))?;
+    let by_unused_memory = "SELECT job_id FROM jobs WHERE state = 'COMPLETED' AND array_task IS NULL \
+                            ORDER BY (req_mem_bytes - peak_mem_bytes) * elapsed_seconds DESC NULLS LAST LIMIT 1";
+    let worst = shell.quietly(&format!("sql --output csv \"{by_unused_memory}\""))?;
     let job = worst.lines().nth(1).unwrap_or_default();
     shell.show(&format!("sacct -j {job} --format JobID,ReqMem,MaxRSS,Timelimit,Elapsed"))?;
     shell.show(&format!("seff {job}"))?;
+
+    heading("Mail that says what to change")?;
+    shell.show("outreach scan")?;
+    if let Some(user) =
+        shell.quietly("outreach list --output csv")?.lines().nth(1).and_then(|row| row.split(',').nth(1))
+    {
+        shell.show(&format!("outreach show {user}"))?;
+        shell.show(&format!("outreach send {user}"))?;
+    }
 
     heading("What people owe")?;
     let year = sample.year_from(9);
@@ -186,17 +132,15 @@ fn fair_share(shell: &Shell) -> Result<[String; 2]> {
     Ok([last[1].to_owned(), first[1].to_owned()])
 }
 
-fn run_jobs(shell: &Shell, [heavy, light]: &[String; 2]) -> Result<()> {
+fn run_jobs(shell: &Shell, [heavy, light]: &[String; 2]) -> Result<Service> {
     heading("Real jobs on this machine: past usage decides who goes next")?;
     let user = Caller::this_process().user;
     [heavy, light]
         .iter()
         .try_for_each(|account| shell.quietly(&format!("accounts add {account} --user {user}")).map(drop))?;
     shell.edit_settings("pretend_nodes = false", "pretend_nodes = true")?;
-    let log = File::create(shell.directory.join("serve.log"))?;
-    let _service = Service(shell.command("serve --listen 127.0.0.1:0")?.stdout(Stdio::null()).stderr(log).spawn()?);
+    let service = shell.serve()?;
     print("\n$ coreyear serve &\n")?;
-    shell.wait_until("the service", || shell.quietly("squeue").is_ok())?;
 
     shell.show(&format!("sbatch -A {heavy} -J blocker -p demo --mem 64M -o /dev/null --wrap 'sleep 3'"))?;
     shell.wait_until("the first job", || shell.quietly("squeue -h -t PD").is_ok_and(|waiting| waiting.is_empty()))?;
@@ -205,7 +149,8 @@ fn run_jobs(shell: &Shell, [heavy, light]: &[String; 2]) -> Result<()> {
     shell.show("squeue -o '%.8i %.12j %.12a %.9T %.9Q %R'")?;
     shell.wait_until("the jobs", || shell.quietly("squeue -h").is_ok_and(|queue| queue.is_empty()))?;
     shell.show("sacct -r demo -S now-1hour -o JobID,JobName%12,Account%12,State,Start,TotalCPU,MaxRSS")?;
-    print(format!("\n{heavy} has used the most of its share, so its job was sent first and started last.\n")).map(drop)
+    print(format!("\n{heavy} has used the most of its share, so its job was sent first and started last.\n"))
+        .map(|_| service)
 }
 
 impl Demo {
@@ -215,22 +160,30 @@ impl Demo {
         }
         let sample = Sample::new(self.size, Zone::UTC, crate::model::clock::Clock::System.now());
         let shell = Shell { directory: tempfile::Builder::new().prefix("coreyear-demo-").tempdir()?.keep() };
-        build(&shell, &sample)?;
+        build(&shell, &sample, self.size.seed)?;
         ask(&shell, &sample)?;
-        run_jobs(&shell, &fair_share(&shell)?)?;
-        heading("Carry on")?;
+        let mut service = run_jobs(&shell, &fair_share(&shell)?)?;
         let (data, program) = (shell.data(), std::env::current_exe()?);
+        let (directory, data, program) = (shell.directory.display(), data.display(), program.display());
+        heading("Carry on")?;
         print(format!(
-            "\nThe site stays in {}, until you delete it. To ask it more:\n\n  export {DATA_VARIABLE}={}\n  {} --help\n",
-            shell.directory.display(),
-            data.display(),
-            program.display()
+            "\nThe site stays in {directory}, until you delete it. To ask it more:\n\n  export {DATA_VARIABLE}={data}\n  {program} --help\n"
         ))?;
-        print(if self.no_serve {
-            String::new()
-        } else {
-            format!("  {} serve &   # to run more jobs, with sbatch -p demo\n", program.display())
-        })
-        .map(drop)
+        let people =
+            [("a user", sample.people[1].username.as_str()), ("a PI", &sample.people[0].username), ("staff", STAFF)];
+        if self.no_serve || !io::stdout().is_terminal() {
+            let logins: String =
+                people.iter().map(|(who, user)| format!("  {program} login --user {user}   # as {who}\n")).collect();
+            return print(format!(
+                "\nTo open the portal, start the service and make a sign-in link:\n\n  {program} serve &\n{logins}"
+            ))
+            .map(drop);
+        }
+        heading("The portal")?;
+        for (who, user) in people {
+            print(format!("\nAs {who} ({user}):\n  {}", shell.quietly(&format!("login --user {user}"))?))?;
+        }
+        print("\nEach link works once, within 15 minutes; `login --user NAME` makes another. Ctrl-C ends the demo.\n")?;
+        Ok(service.0.wait().map(drop)?)
     }
 }

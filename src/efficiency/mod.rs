@@ -1,4 +1,15 @@
-//! How much of what a job held it used, by the formulas of Slurm's `seff`.
+//! How much of what a job held it used: by the formulas of Slurm's `seff` here, and below, by rules that find waste.
+
+pub mod advice;
+pub mod backtest;
+pub mod case;
+pub mod cost;
+pub mod detail;
+pub mod family;
+pub mod ranking;
+pub mod rules;
+pub mod sizing;
+pub mod survey;
 
 use crate::model::units::MICROS;
 use crate::model::{Bytes, Field, FieldSet, Phase, Record, Seconds, Timestamp};

@@ -127,6 +127,9 @@ pub fn load(site: &Site, context: &Context, produce: impl FnOnce(&mut Feed<'_>) 
         }
         import.events.extend(found.events);
         import.readings.extend(found.readings);
+        for (cluster, tracks) in found.samples {
+            import.samples.extend(tracks.finish().into_iter().map(|track| (cluster.clone(), track)));
+        }
         import.set_aside.extend(found.set_aside);
     }
     Ok(Loaded { import, fields })

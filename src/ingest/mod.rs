@@ -3,6 +3,7 @@
 pub mod advice;
 mod chunks;
 mod events;
+pub mod exporters;
 pub mod file_ages;
 pub mod input;
 mod jobcomp;
@@ -10,6 +11,7 @@ mod json;
 mod pbs;
 mod retry;
 mod sacct;
+mod samples;
 mod sink;
 mod storage;
 pub mod swf;
@@ -51,6 +53,12 @@ pub struct Options {
     /// The day of a storage report that names none [default: today]
     #[arg(long)]
     pub date: Option<chrono::NaiveDate>,
+    /// The host of telemetry that names none, such as a log of nvidia-smi
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<String>,
+    /// The time of an exporter's output, which has none of its own.
+    #[arg(skip)]
+    pub now: Option<crate::model::Timestamp>,
 }
 
 /// What readers need to know besides their text.
@@ -79,10 +87,19 @@ pub struct Loaded {
 
 /// Tells a text format by its first lines. Gives its reader and how many bytes of heading to skip.
 fn recognize(head: &str, context: &Context) -> Result<(Arc<dyn Reader>, usize)> {
-    let recognizers =
-        [events::recognize, jobcomp::recognize, pbs::recognize, swf::recognize, sacct::recognize, storage::recognize];
+    let recognizers = [
+        samples::recognize,
+        exporters::recognize,
+        events::recognize,
+        jobcomp::recognize,
+        pbs::recognize,
+        swf::recognize,
+        sacct::recognize,
+        storage::recognize,
+    ];
     recognizers.iter().find_map(|recognize| recognize(head, context).transpose()).unwrap_or_else(|| {
-        let help = "Coreyear reads sacct text or JSON, jobcomp logs, `sacctmgr -P show event`, SWF and PBS logs, and storage reports; for sacct output with no header, add --columns";
+        let help = "Coreyear reads sacct text or JSON, jobcomp logs, `sacctmgr -P show event`, SWF and PBS logs, \
+                    storage reports and telemetry; for output with no header, add --columns";
         Err(Error::input("this is not a form of job records that Coreyear knows", help))
     })
 }
@@ -126,7 +143,8 @@ pub fn read(
         Ok(())
     })?;
     // With no header to vouch for the columns, a file of nothing but bad rows has the wrong ones.
-    let all_bad = |source: &&Source| !context.options.columns.is_empty() && source.jobs + source.steps == 0;
+    let all_bad =
+        |source: &&Source| !context.options.columns.is_empty() && source.jobs + source.steps + source.events == 0;
     loaded.import.set_aside.sort();
     let mut sources = loaded.import.sources.iter().filter(all_bad);
     match sources.find_map(|source| loaded.import.set_aside.iter().find(|row| row.source == source.name)) {

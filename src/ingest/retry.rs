@@ -56,6 +56,8 @@ pub fn retry(site: &Site, rows: &[SetAside], given: &Options, clusters: &[String
         timezone: given.timezone.or(was.timezone),
         time_format: given.time_format.or(was.time_format),
         date: given.date.or(was.date),
+        node: given.node.or(was.node),
+        now: was.now,
     };
     let context = Context::new(site, options, clusters);
     let reader: Arc<dyn Reader> = match &old {

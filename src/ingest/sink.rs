@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chunks::Reader;
 use super::{Context, Options};
+use crate::model::samples::{Origin, Point, Tracks};
 use crate::model::{Error, Field, FieldSet, Record, Result, Seconds, Timestamp};
 use crate::store::SpoolWriter;
 use crate::store::events::Event;
@@ -34,6 +35,8 @@ pub struct Findings {
     pub counts: Vec<Counts>,
     pub events: Vec<Event>,
     pub readings: Vec<Reading>,
+    /// By cluster.
+    pub samples: Vec<(String, Tracks)>,
     pub set_aside: Vec<SetAside>,
 }
 
@@ -137,6 +140,17 @@ impl<'a> Sink<'a> {
     pub fn push_reading(&mut self, reading: Reading) {
         self.found.counts[self.source].events += 1;
         self.found.readings.push(reading);
+    }
+
+    pub fn push_sample(&mut self, cluster: &str, origin: Origin<&str>, point: Point) -> Result<()> {
+        let (cluster, samples) = (self.cluster(!cluster.is_empty())?.unwrap_or(cluster), &mut self.found.samples);
+        let place = samples.iter().position(|(known, _)| known == cluster).unwrap_or_else(|| {
+            samples.push((cluster.to_owned(), Tracks::default()));
+            samples.len() - 1
+        });
+        samples[place].1.push(origin, point);
+        self.found.counts[self.source].events += 1;
+        Ok(())
     }
 
     pub fn set_aside(&mut self, line: usize, text: &str, reason: impl Display) -> Result<()> {

@@ -10,6 +10,9 @@ pub enum Error {
     /// Something a person can put right.
     #[error("{problem}\nhelp: {help}")]
     Input { problem: String, help: String },
+    /// Something that is not there, or not for the caller to see.
+    #[error("{problem}\nhelp: {help}")]
+    Missing { problem: String, help: String },
     /// A wrong command line.
     #[error("{0}")]
     Usage(String),
@@ -37,6 +40,10 @@ pub enum Error {
 impl Error {
     pub fn input(problem: impl Display, help: impl Display) -> Self {
         Self::Input { problem: problem.to_string(), help: help.to_string() }
+    }
+
+    pub fn missing(problem: impl Display, help: impl Display) -> Self {
+        Self::Missing { problem: problem.to_string(), help: help.to_string() }
     }
 
     /// Puts a place, such as `file:line`, in front of the problem.

@@ -90,6 +90,24 @@ impl<V> Tally<V> {
             .collect()
     }
 
+    pub fn into_sorted(self) -> impl Iterator<Item = (Vec<String>, V)> {
+        let mut keys: Vec<(String, usize)> = self.positions.into_iter().collect();
+        keys.sort_unstable();
+        let mut values: Vec<Option<V>> = self.values.into_iter().map(Some).collect();
+        keys.into_iter().filter_map(move |(key, position)| {
+            Some((key.split_terminator(SEPARATOR).map(str::to_owned).collect(), values[position].take()?))
+        })
+    }
+
+    pub fn get<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<&V> {
+        let mut key = String::with_capacity(64);
+        for name in names {
+            key.push_str(name);
+            key.push(SEPARATOR);
+        }
+        self.positions.get(&key).map(|position| &self.values[*position])
+    }
+
     pub fn values_mut(&mut self) -> &mut [V] {
         &mut self.values
     }

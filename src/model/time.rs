@@ -54,6 +54,11 @@ pub struct Period {
 impl Period {
     pub const ALWAYS: Self = Self { start: Timestamp::EPOCH, end: Timestamp::MAX };
 
+    /// An end that is not given is open.
+    pub fn between([start, end]: [Option<Timestamp>; 2]) -> Self {
+        Self { start: start.unwrap_or(Timestamp::EPOCH), end: end.unwrap_or(Timestamp::MAX) }
+    }
+
     pub fn length(self) -> Seconds {
         (self.end - self.start).max(Seconds(0))
     }

@@ -105,6 +105,31 @@ fn time_of_day(text: &str) -> Option<NaiveTime> {
         .find_map(|format| NaiveTime::parse_from_str(&compact, format).ok())
 }
 
+/// The start and end of a period as our own commands take them, each with the name that it was given under.
+pub fn bounds(typed: [(&str, Option<&str>); 2], zone: Zone, now: Timestamp) -> super::Result<[Option<Timestamp>; 2]> {
+    let time = |(name, text): (&str, Option<&str>)| {
+        let Some(text) = text else { return Ok(None) };
+        // Slurm's MM/DD forms would be a guess here.
+        let spellings = [text.to_owned(), format!("{text}-01"), format!("{text}-01-01")];
+        let mut spellings =
+            spellings.iter().filter(|text| text.get(4..5) == Some("-") || text.starts_with(char::is_alphabetic));
+        let exact = chrono::DateTime::parse_from_rfc3339(text).ok().map(|time| Timestamp(time.timestamp()));
+        let wrong = || {
+            super::Error::Usage(format!(
+                "{name} is {text:?}; write a date like 2026-04-01, 2026-04-01T08:30 or now-7days"
+            ))
+        };
+        exact.or_else(|| spellings.find_map(|text| parse(text, zone, now, Direction::Past))).map(Some).ok_or_else(wrong)
+    };
+    match [time(typed[0])?, time(typed[1])?] {
+        [from, to @ Some(_)] if from >= to => Err(super::Error::Usage(format!(
+            "{} must be after {}, since it is not part of the period",
+            typed[1].0, typed[0].0
+        ))),
+        bounds => Ok(bounds),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -253,6 +253,42 @@ pub fn human_size(bytes: i64) -> String {
     format!("{}{}", bytes >> (10 * power), ["B", "k", "M", "G", "T", "P"][power])
 }
 
+/// For a reader: three digits or so, with commas between thousands.
+pub fn figure(number: f64) -> String {
+    let decimals = [100.0, 1.0].iter().take_while(|bound| number.abs() < **bound).count();
+    let text = format!("{number:.decimals$}");
+    grouped(if decimals > 0 { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
+}
+
+/// A decimal number with a comma between thousands.
+pub fn grouped(number: &str) -> String {
+    let (whole, mut text) = (number.find('.').unwrap_or(number.len()), String::new());
+    for (index, digit) in number.char_indices() {
+        if index < whole && (whole - index).is_multiple_of(3) && text.ends_with(|c: char| c.is_ascii_digit()) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// Such as `1.5 GiB`.
+pub fn size_in_words(size: Bytes) -> String {
+    let power = (size.0.max(1).ilog2() / 10).clamp(2, 5);
+    format!("{} {}iB", figure(size.0 as f64 / 1024_f64.powi(power as i32)), char::from(b" KMGTP"[power as usize]))
+}
+
+/// Such as `2.5 hours`.
+pub fn in_words(span: Seconds) -> String {
+    let units = [(2 * 86_400, 86_400, "day"), (3_600, 3_600, "hour"), (120, 60, "minute")];
+    let (_, length, unit) = units.into_iter().find(|(from, ..)| span.0 >= *from).unwrap_or((0, 1, "second"));
+    let count = figure(
+        (span.0 as f64 / f64::from(length) * if length > 60 { 10.0 } else { 1.0 }).round()
+            / if length > 60 { 10.0 } else { 1.0 },
+    );
+    format!("{count} {unit}{}", if count == "1" { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

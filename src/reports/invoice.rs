@@ -6,6 +6,7 @@ use super::Templates;
 use super::pdf::{Align, Ink, MARGIN, Pages, Style, WIDTH};
 use crate::billing::invoices::{self, Invoice, Letterhead};
 use crate::db::Connection;
+use crate::model::units::grouped;
 use crate::model::{Money, Result};
 use crate::site::finance::Billing;
 use crate::site::people::People;
@@ -32,22 +33,6 @@ pub struct Document {
     sums: Vec<(String, String)>,
 }
 
-/// With a comma between thousands.
-fn grouped(amount: Money) -> String {
-    let plain = amount.to_string();
-    let mut text = String::new();
-    for (index, digit) in plain.char_indices() {
-        let left = plain.len() - index;
-        text.extend(
-            (left > 3 && left.is_multiple_of(3) && text.ends_with(|c: char| c.is_ascii_digit()))
-                .then_some(',')
-                .into_iter()
-                .chain([digit]),
-        );
-    }
-    text
-}
-
 impl Document {
     pub fn of(db: &Connection, invoice: &Invoice, settings: &Billing, people: &People) -> Result<Self> {
         let corrected = invoice
@@ -58,7 +43,8 @@ impl Document {
         let kept = invoice.letterhead.clone().or_else(|| corrected.as_ref()?.letterhead.clone());
         let mut letterhead = kept.unwrap_or_else(|| Letterhead::today(settings, people, &invoice.pi));
         // A credit note shows what is given back, without signs.
-        let shown = |amount: Money| grouped(if corrected.is_some() { Money::ZERO - amount } else { amount });
+        let shown =
+            |amount: Money| grouped(&if corrected.is_some() { Money::ZERO - amount } else { amount }.to_string());
         let title = [["Draft invoice", "Invoice"], ["Draft credit note", "Credit note"]]
             [usize::from(corrected.is_some())][usize::from(invoice.number.is_some())];
         let facts = [

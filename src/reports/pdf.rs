@@ -125,9 +125,11 @@ impl Pages {
 
     /// A stripe from margin to margin.
     pub fn band(&mut self, top: f32, height: f32, ink: Ink) {
-        Rect::from_xywh(MARGIN, top, WIDTH - 2.0 * MARGIN, height)
-            .into_iter()
-            .for_each(|band| self.mark(Mark::Band(band, ink)));
+        self.bar([MARGIN, top], [WIDTH - 2.0 * MARGIN, height], ink);
+    }
+
+    pub fn bar(&mut self, [left, top]: [f32; 2], [width, height]: [f32; 2], ink: Ink) {
+        Rect::from_xywh(left, top, width, height).into_iter().for_each(|band| self.mark(Mark::Band(band, ink)));
     }
 
     /// Says whether it began a new page.

@@ -12,7 +12,13 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../reports/", $name)))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 9] = built_in![
+const BUILT_IN: &[(&str, &str)] = &built_in![
+    "digest.txt",
+    "idle-gpu.txt",
+    "monthly.html",
+    "monthly.txt",
+    "monthly-held.txt",
+    "sign-in.txt",
     "invoice.html",
     "invoice-approval.txt",
     "invoice-issued.txt",
@@ -36,7 +42,7 @@ fn faulty(error: minijinja::Error) -> Error {
 impl Templates {
     pub fn load(site: &Site) -> Result<Self> {
         let mut templates = Environment::new();
-        for (name, text) in BUILT_IN {
+        for &(name, text) in BUILT_IN {
             let own = site.directory.join("templates").join(name);
             templates
                 .add_template_owned(name, if own.exists() { read_text(&own)? } else { text.to_owned() })
@@ -57,9 +63,10 @@ impl Templates {
         Ok(Message {
             key,
             user: user.to_owned(),
-            address: None,
+
             subject: subject.to_owned(),
             body: format!("{}\n", body.trim()),
+            ..Message::default()
         })
     }
 }

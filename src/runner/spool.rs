@@ -88,6 +88,11 @@ impl Spool {
         self.file(run, SOCKET)
     }
 
+    /// Tells this directory's supervisors from those of another on the same machine.
+    pub fn site_mark(&self) -> u16 {
+        xxhash_rust::xxh3::xxh3_64(self.directory.as_os_str().as_encoded_bytes()) as u16
+    }
+
     /// Unique to this directory and run.
     pub(super) fn marker(&self, run: RunName) -> String {
         format!("{}.{run}", xxhash_rust::xxh3::xxh3_64(self.directory.as_os_str().as_encoded_bytes()))

@@ -107,6 +107,8 @@ sparse! {
         pub nice: i32,
         /// Taken off its priority by the site.
         pub penalty: u32,
+        /// The part of that which is for its owner's persistent waste.
+        pub waste_penalty: u32,
         pub begin: Option<Timestamp>,
         pub deadline: Option<Timestamp>,
         pub array: String,

@@ -1,34 +1,94 @@
-//! `coreyear serve`: the queue, requests over a Unix socket, and the timers.
+//! `coreyear serve`: the queue, the timers, the API and the portal.
 
+mod answer;
+pub mod api;
+mod guard;
 mod http;
+pub mod portal;
+mod timers;
 
 use std::fs::{self, Permissions};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use crossbeam_channel::bounded;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Gid, Uid};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::app::queue::Queue;
 use crate::app::{App, remote};
-use crate::compat;
 use crate::model::clock::Clock;
 use crate::model::error::AtPath;
 use crate::model::{Error, Result};
 use crate::runner::messages::{Identity, Setup};
 use crate::runner::spool::Spool;
 use crate::runner::{Runner, environment, launcher, wire};
-use crate::site::{Site, directory, presets, scheduling};
-use crate::store;
+use crate::site::server::DEFAULT_ADDRESS;
+use crate::site::{Site, credentials, directory, presets, priority, scheduling};
+use crate::{compat, store};
 
-pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8642);
-const NOTICES_EVERY: Duration = Duration::from_secs(3_600);
-const FLUSH_EVERY: Duration = Duration::from_secs(60);
+/// It goes on until its channel closes.
+type Work = Box<dyn FnOnce(&Service, &crossbeam_channel::Receiver<()>) + Send>;
+
+pub struct Service {
+    /// Replaced whole when the settings are read again.
+    app: RwLock<Arc<App>>,
+    rates: guard::Rates,
+    /// Lasts as long as the process.
+    secret: String,
+}
+
+impl Service {
+    fn app(&self) -> Arc<App> {
+        self.app.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn reread(&self) -> Result<()> {
+        let old = self.app();
+        let site = Site::open(&old.site.directory)?;
+        crate::reports::Templates::load(&site)?;
+        let fixed = |site: &Site| {
+            let (settings, server) = (&site.settings, site.settings.server.clone());
+            (settings.timezone, settings.clusters[0].name.clone(), server.listen, server.certificate, server.key)
+        };
+        let misfit = presets::this_machine()
+            .map(|(cpus, memory)| scheduling::misfit(&site.settings.clusters[0], cpus, memory))?;
+        if fixed(&site) != fixed(&old.site) || old.queue.is_ok() != misfit.is_none() {
+            let problem = "the time zone, the first cluster's name, whether this machine runs its jobs, and where and how the service listens are set at its start";
+            return Err(Error::input(problem, "restart it; running jobs carry on"));
+        }
+        old.queue.iter().try_for_each(|queue| queue.reconfigure(site.clone()))?;
+        *self.app.write().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(App { site, queue: old.queue.clone(), ..*old });
+        Ok(())
+    }
+
+    fn reload(&self) {
+        match self.reread() {
+            Ok(()) => eprintln!("The settings were read again."),
+            Err(error) => eprintln!("The old settings stay: {error}"),
+        }
+    }
+}
+
+fn start_queue(site: &Site, runner: Runner) -> Result<Queue> {
+    let whose = if runner.ready.as_any_user {
+        "each job as its submitter"
+    } else {
+        "only its own user's jobs, since it is not root"
+    };
+    eprintln!("The queue runs {whose}. Confinement: {}.", runner.ready.confinement);
+    let commands = environment::commands_in(&site.directory);
+    compat::links::make(&commands)?;
+    fs::set_permissions(&commands, Permissions::from_mode(0o755)).at_path(&commands)?;
+    Queue::start(site, runner)
+}
 
 /// Runs until SIGINT or SIGTERM.
 pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
@@ -40,62 +100,86 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     // The same directory must give the same names whichever way it is reached.
     let site = Site::open(&fs::canonicalize(data).unwrap_or(data.to_owned()))?;
     let lock = only_service(&site)?;
-    let tcp = listen(address)?;
+    // Root may be needed for the port and the key, and is given up next.
+    let (tcp, tls) = (listen(address.or(site.settings.server.listen))?, tls(&site)?);
     let runner = start_runner(&site)?;
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).map_err(std::io::Error::from)?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files);
-    let mut app = App::new(site.clone(), Clock::System);
-    app.queue = match runner {
-        Ok(runner) => {
-            let whose = if runner.ready.as_any_user {
-                "each job as its submitter"
-            } else {
-                "only its own user's jobs, since it is not root"
-            };
-            eprintln!("The queue runs {whose}. Confinement: {}.", runner.ready.confinement);
-            let commands = environment::commands_in(&site.directory);
-            compat::links::make(&commands)?;
-            fs::set_permissions(&commands, Permissions::from_mode(0o755)).at_path(&commands)?;
-            Ok(Queue::start(&site, runner)?)
-        }
+    let _ = rayon::ThreadPoolBuilder::new().start_handler(|_| priority::lower(0, priority::QUERY)).build_global();
+    store::upgrade(&site, &site.db()?)?;
+    let site_mark = runner.as_ref().ok().map(|runner| runner.spool.site_mark());
+    let queue = match runner {
+        Ok(runner) => Ok(Arc::new(start_queue(&site, runner)?)),
         Err(why) => Err(why).inspect_err(|why| eprintln!("The queue is off: {why}.")),
     };
-    let (app, path) = (Arc::new(app), remote::socket_in(&site.directory));
+    let app = App { site: site.clone(), clock: Clock::System, queue: queue.clone(), is_service: true };
+    let service = Arc::new(Service {
+        app: RwLock::new(Arc::new(app)),
+        rates: Default::default(),
+        secret: credentials::new_secret()?,
+    });
+    let path = remote::socket_in(&site.directory);
     let _ = fs::remove_file(&path);
     let unix = wire::at_socket(&path, |path| UnixListener::bind(path)).at_path(&path)?;
     // Anyone may connect: what they may do depends on who the kernel says they are.
     fs::set_permissions(&path, Permissions::from_mode(0o666)).at_path(&path)?;
-    let also = tcp.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| format!(" and http://{address}"));
-    eprintln!("Serving {} on {}{}.", site.settings.cluster(None)?.name, path.display(), also.unwrap_or_default());
-    let (stop_flushing, stopped) = bounded::<()>(0);
-    let served = std::thread::scope(|threads| {
-        threads.spawn(|| {
-            let mut noticed = None::<std::time::Instant>;
-            while stopped.recv_timeout(FLUSH_EVERY).is_err_and(|error| error.is_timeout()) {
-                if noticed.is_none_or(|last| last.elapsed() >= NOTICES_EVERY) {
-                    noticed = Some(std::time::Instant::now());
-                    let _ = app
-                        .handle(
-                            &crate::site::Caller::this_process(),
-                            crate::app::Request::Notices { idle: None, dry_run: false },
-                            &mut |_| Ok(()),
-                        )
-                        .inspect_err(|error| tracing::warn!("reminders and warnings could not be made: {error}"));
-                }
-                let _ = store::flush(&site).inspect_err(|error| {
-                    tracing::warn!("recent jobs could not be moved to Parquet, and stay in the database: {error}")
-                });
-            }
-        });
-        let served = http::serve(app.clone(), unix, tcp);
-        drop(stop_flushing);
-        served
-    });
+    let url = tcp
+        .as_ref()
+        .map(TcpListener::local_addr)
+        .transpose()?
+        .map(|address| format!("http{}://{address}", if tls.is_some() { "s" } else { "" }));
+    url.iter().try_for_each(|url| directory::write_whole(&site.directory.join(directory::URL_FILE), url.as_bytes()))?;
+    let announce = || {
+        eprintln!(
+            "Serving {} on {}{}.",
+            site.settings.clusters[0].name,
+            path.display(),
+            url.map(|url| format!(" and {url}")).unwrap_or_default()
+        )
+    };
+
+    // Timers are not waited for: whatever they write is all or nothing, and is taken up at the next start.
+    let (stop, stopped) = bounded::<()>(0);
+    let spawn = |work: Work| {
+        let (service, stopped) = (service.clone(), stopped.clone());
+        std::thread::spawn(move || {
+            priority::lower(0, priority::QUERY);
+            work(&service, &stopped)
+        })
+    };
+    let mut lanes = timers::LANES
+        .map(|lane| spawn(Box::new(move |service, stopped| timers::keep(service, lane, stopped))))
+        .into_iter();
+    site_mark.map(|mark| spawn(Box::new(move |service, stopped| timers::sample(service, mark, stopped))));
+    let served = http::serve(service.clone(), unix, tcp.map(|tcp| (tcp, tls)), announce);
+    drop(stop);
     let _ = fs::remove_file(&path);
-    let queue = app.queue.as_ref().map_or(Ok(()), Queue::stop);
+    let queue = queue.as_ref().map_or(Ok(()), |queue| queue.stop());
     store::flush(&site)?;
+    // But for the outbox's, since a message that is cut off is parked.
+    let _ = lanes.next().map(std::thread::JoinHandle::join);
     drop(lock);
     served.and(queue)
+}
+
+fn tls(site: &Site) -> Result<Option<rustls::ServerConfig>> {
+    let Some((certificate, key)) = site.settings.server.certificate.as_ref().zip(site.settings.server.key.as_ref())
+    else {
+        return Ok(None);
+    };
+    let unusable = |path: &Path, why: &dyn std::fmt::Display| {
+        Error::input(format!("{}: {why}", path.display()), "check server.certificate and server.key")
+    };
+    let chain = CertificateDer::pem_file_iter(site.directory.join(certificate))
+        .and_then(Iterator::collect)
+        .map_err(|why| unusable(certificate, &why))?;
+    let secret = PrivateKeyDer::from_pem_file(site.directory.join(key)).map_err(|why| unusable(key, &why))?;
+    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions();
+    builder
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
+        .map(Some)
+        .map_err(|why| unusable(key, &why))
 }
 
 /// The lock is on the directory itself, so that root leaves no file of its own there.

@@ -14,6 +14,8 @@ use crate::model::{Error, Result};
 
 pub const SETTINGS_FILE: &str = "coreyear.toml";
 pub const DATABASE_FILE: &str = "coreyear.db";
+/// Where the service last listened.
+pub const URL_FILE: &str = "portal.url";
 const SYSTEM_DIRECTORY: &str = "/var/lib/coreyear";
 
 /// Their locks and shared memory cannot be trusted across hosts. The numbers are those of statfs(2) and the vendors.

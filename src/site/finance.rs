@@ -67,6 +67,8 @@ pub struct Billing {
     pub due_days: u32,
     pub remind_every_days: u32,
     pub charge_node_failures: bool,
+    /// Whether the service drafts each month's invoices once it is over.
+    pub draft_monthly: bool,
     #[serde(rename = "rate")]
     pub rates: Vec<Rate>,
 }
@@ -83,6 +85,7 @@ impl Default for Billing {
             due_days: 30,
             remind_every_days: 7,
             charge_node_failures: false,
+            draft_monthly: true,
             rates: Vec::new(),
         }
     }

@@ -42,8 +42,43 @@ impl NodeGroup {
         Self { names, cpus, sockets: 1, threads_per_core: 1, memory, gpus, features: Vec::new() }
     }
 
+    pub fn cards(&self) -> u32 {
+        self.gpus.values().sum()
+    }
+
+    pub fn cores(&self) -> f64 {
+        f64::from(self.cpus) / f64::from(self.threads_per_core)
+    }
+
     pub fn hosts(&self) -> Vec<String> {
         hostlist::expand(&self.names).unwrap_or_default()
+    }
+}
+
+/// Finds the kind of a node.
+pub struct Inventory<'a> {
+    by_name: foldhash::HashMap<String, &'a NodeGroup>,
+    /// The kind of each partition's first node.
+    by_partition: foldhash::HashMap<&'a str, &'a NodeGroup>,
+}
+
+impl<'a> Inventory<'a> {
+    pub fn of(cluster: &'a super::Cluster) -> Self {
+        let by_name: foldhash::HashMap<_, _> =
+            cluster.nodes.iter().flat_map(|group| group.hosts().into_iter().map(move |host| (host, group))).collect();
+        let first = |partition: &'a Partition| {
+            Some((partition.name.as_str(), *by_name.get(&hostlist::first(&partition.nodes))?))
+        };
+        Self { by_partition: cluster.partitions.iter().filter_map(first).collect(), by_name }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&'a NodeGroup> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Of the first node of a host list, or else of the partition.
+    pub fn typical(&self, nodes: Option<&str>, partition: Option<&str>) -> Option<&'a NodeGroup> {
+        nodes.and_then(|list| self.node(&hostlist::first(list))).or_else(|| self.by_partition.get(partition?).copied())
     }
 }
 

@@ -221,3 +221,8 @@ pub fn put(db: &Connection, member: &Member) -> Result<()> {
         .execute([&member.username, &serde_json::to_string(member)?])?;
     Ok(())
 }
+
+pub fn get(db: &Connection, user: &str) -> Result<Option<Member>> {
+    let found = db::rows(db, "SELECT details FROM members WHERE username = ?", [user], |row| row.get::<_, String>(0))?;
+    Ok(found.first().map(|details| serde_json::from_str(details)).transpose()?)
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::hardware::{NodeGroup, Partition};
 use super::measures::Measures;
 use super::scheduling::{self, Scheduling};
+use super::waste::Waste;
 use crate::model::error::nearest;
 use crate::model::weights::{BillingRule, Weights};
 use crate::model::{Error, Money, Result, Seconds, Zone, hostlist};
@@ -29,6 +30,14 @@ pub struct Settings {
     pub billing: super::finance::Billing,
     #[serde(default)]
     pub sql: Sql,
+    #[serde(default)]
+    pub server: super::server::Server,
+    #[serde(default)]
+    pub telemetry: super::support::Telemetry,
+    #[serde(default)]
+    pub mail: super::support::Mail,
+    #[serde(default)]
+    pub outreach: super::support::Outreach,
     #[serde(rename = "cluster")]
     pub clusters: Vec<Cluster>,
 }
@@ -38,6 +47,8 @@ pub struct Settings {
 pub struct Access {
     /// User names that may do everything through the service.
     pub staff: Vec<String>,
+    /// User names that may read everything.
+    pub analysts: Vec<String>,
     /// Lets every user read every job record, as Slurm does.
     pub open_job_records: bool,
 }
@@ -71,11 +82,13 @@ impl Default for Fees {
 #[serde(default, deny_unknown_fields)]
 pub struct Sql {
     pub memory_limit: crate::model::Bytes,
+    /// For a query that comes through the service.
+    pub time_limit: Seconds,
 }
 
 impl Default for Sql {
     fn default() -> Self {
-        Self { memory_limit: crate::model::Bytes::from_mib(512) }
+        Self { memory_limit: crate::model::Bytes::from_mib(512), time_limit: Seconds::MINUTE * 5 }
     }
 }
 
@@ -91,6 +104,8 @@ pub struct Cluster {
     pub queue: Scheduling,
     #[serde(default)]
     pub measures: Measures,
+    #[serde(default, skip_serializing_if = "Waste::is_default")]
+    pub waste: Waste,
     #[serde(default, rename = "node", skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeGroup>,
     #[serde(default, rename = "partition", skip_serializing_if = "Vec::is_empty")]
@@ -203,6 +218,8 @@ impl Settings {
             return Err("there is no [[cluster]]".to_owned());
         }
         self.billing.check()?;
+        self.server.check()?;
+        super::support::check(&self.telemetry, &self.mail, &self.outreach)?;
         let mut months =
             self.clusters.iter().map(|cluster| cluster.measures.award_first_month).chain([self.fees.first_month]);
         if let Some(month) = months.find(|month| !(1..=12).contains(month)) {
@@ -219,6 +236,7 @@ impl Settings {
                 return Err(format!("nodes {}: cpus and threads_per_core must be at least 1", group.names));
             }
             scheduling::check(cluster)?;
+            cluster.waste.check()?;
             let mut lists = cluster
                 .nodes
                 .iter()

@@ -9,6 +9,7 @@ use super::catalogue::{self, LIVE, Part};
 use super::lease::Lease;
 use super::part::{Rows, Side};
 use super::recent;
+use super::samples::{self, SampleFile};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
 use crate::model::error::AtPath;
@@ -54,7 +55,10 @@ pub fn check(site: &Site, db: &Connection) -> Result<Checked> {
     problems.extend(
         recent::each(&reading, |_| Ok(())).err().map(|error| format!("{DATABASE_FILE}: a recent record: {error}")),
     );
+    let sample_files = SampleFile::select(&reading, "true", [])?;
     drop(reading);
+    problems
+        .extend(sample_files.iter().filter_map(|file| file.read(&site.directory).err()).map(|error| error.to_string()));
     for pair in
         live.windows(2).filter(|pair| pair[0].cluster == pair[1].cluster && pair[0].numbers.meets(pair[1].numbers))
     {
@@ -65,7 +69,7 @@ pub fn check(site: &Site, db: &Connection) -> Result<Checked> {
         files.par_iter().filter_map(|(part, side)| check_file(site, part, *side).err()).map(|error| error.to_string()),
     );
     Ok(Checked {
-        files: files.len(),
+        files: files.len() + sample_files.len(),
         jobs: live.iter().map(|part| part.jobs).sum(),
         steps: live.iter().map(|part| part.steps).sum(),
         problems,
@@ -92,6 +96,7 @@ pub fn copy(site: &Site, to: &Path, adjust: impl FnOnce(&Connection) -> Result<(
     copied.pragma_update(None, "journal_mode", "WAL")?;
     db::write(&mut copied, |db| {
         db.execute("DELETE FROM parts WHERE retired IS NOT NULL", [])?;
+        db.execute("DELETE FROM sample_files WHERE retired IS NOT NULL", [])?;
         adjust(db)
     })?;
     for side in Side::BOTH {
@@ -100,6 +105,10 @@ pub fn copy(site: &Site, to: &Path, adjust: impl FnOnce(&Connection) -> Result<(
             .par_iter()
             .try_for_each(|part| write_whole(&part.path(to, side), &part.read(&site.directory, side)?))?;
     }
+    private_directory(&samples::directory(to))?;
+    SampleFile::select(&copied, "true", [])?
+        .par_iter()
+        .try_for_each(|file| write_whole(&file.path(to), &file.read(&site.directory)?))?;
     drop(copied);
     crate::site::directory::sync(&to.join("store"))?;
     // The settings come last, so that a copy that was cut short is never taken for a site.

@@ -52,11 +52,25 @@ impl<'a> Writer<'a> {
         record: impl FnOnce(&Connection, &Outcome) -> Result<()>,
     ) -> Result<Outcome> {
         let committed = self.try_commit(spool, purpose, record);
-        // Whatever is left behind now, the next commit removes.
+        self.finish();
+        committed
+    }
+
+    /// For a change that leaves the jobs' files as they are.
+    pub fn commit_samples(mut self, record: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
+        let committed = db::write(&mut self.db, |db| {
+            db.execute("UPDATE store SET generation = generation + 1", [])?;
+            record(db)
+        });
+        self.finish();
+        committed
+    }
+
+    /// Whatever is left behind now, the next commit removes.
+    fn finish(mut self) {
         if let Err(error) = self.sweep() {
             tracing::warn!("old files were not removed: {error}");
         }
-        committed
     }
 
     fn try_commit(
@@ -68,7 +82,9 @@ impl<'a> Writer<'a> {
         let site = self.site;
         let before = catalogue::parts(&self.db, LIVE)?;
         let undone = if let Purpose::Undo(import) = purpose { Some(import) } else { None };
-        let in_part = |part: &Part| undone.is_some_and(|import| part.imports.contains(import));
+        let in_part = |part: &Part| {
+            matches!(purpose, Purpose::Upgrade) || undone.is_some_and(|import| part.imports.contains(import))
+        };
         let of_import = |row: &Record| undone.is_some() && row.number(Field::Import) == undone;
         let mut rewritten =
             rewrite(site, &before, &spool.seal(), purpose, &Removal { parts: &in_part, rows: &of_import })?;
@@ -131,20 +147,25 @@ impl<'a> Writer<'a> {
         let lease = Lease::open(self.site)?;
         for generation in db::rows(
             &self.db,
-            "SELECT DISTINCT retired FROM parts WHERE retired IS NOT NULL ORDER BY 1 DESC",
+            "SELECT retired FROM parts WHERE retired > 0 UNION SELECT retired FROM sample_files WHERE retired > 0 ORDER BY 1 DESC",
             [],
             |row| row.get::<_, i64>(0),
         )? {
             if !lease.others_hold_before(generation)? {
                 self.db.execute("DELETE FROM parts WHERE retired <= ?", [generation])?;
+                self.db.execute("DELETE FROM sample_files WHERE retired <= ?", [generation])?;
                 break;
             }
         }
         let known: HashSet<String> =
-            db::rows(&self.db, "SELECT name FROM parts", [], |row| row.get(0))?.into_iter().collect();
+            db::rows(&self.db, "SELECT name FROM parts UNION ALL SELECT name FROM sample_files", [], |row| row.get(0))?
+                .into_iter()
+                .collect();
         let directories = Side::BOTH.map(|side| side.directory(&self.site.directory));
-        for directory in
-            directories.into_iter().chain([cache::parts_directory(self.site)]).filter(|directory| directory.exists())
+        for directory in directories
+            .into_iter()
+            .chain([cache::parts_directory(self.site), super::samples::directory(&self.site.directory)])
+            .filter(|directory| directory.exists())
         {
             for entry in fs::read_dir(&directory).at_path(&directory)? {
                 let path = entry.at_path(&directory)?.path();
@@ -167,4 +188,19 @@ fn apply(parts: &[Part], rewritten: &Rewritten) -> Vec<Part> {
         parts.iter().chain(&rewritten.added).filter(|part| !removed.contains(&part.name)).cloned().collect();
     parts.sort_by(|a, b| (&a.cluster, a.numbers.first).cmp(&(&b.cluster, b.numbers.first)));
     parts
+}
+
+/// Writes the rows of an earlier format again, if that has not been done.
+pub fn upgrade(site: &Site, db: &Connection) -> Result<()> {
+    let is_stale = |db: &Connection| db.query_row("SELECT stale FROM store", [], |row| row.get::<_, bool>(0));
+    if !is_stale(db)? {
+        return Ok(());
+    }
+    let writer = Writer::wait_for_turn(site)?;
+    if is_stale(&writer.db)? {
+        writer.commit(Spool::new(site), Purpose::Upgrade, |db, _| {
+            Ok(db.execute("UPDATE store SET stale = 0", []).map(drop)?)
+        })?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::model::tres::{self, TYPED_GPU};
-use crate::model::units::{Bytes, Unit, digits, parse_scaled};
+use crate::model::units::{Bytes, digits};
 use crate::model::{Field, FieldSet, Phase, Record, State};
 
 /// The number that old Slurm sometimes printed in place of the name `gpu`.
@@ -64,7 +64,7 @@ impl Resources {
     }
 }
 
-fn positive(number: Option<i64>) -> Option<i64> {
+pub(super) fn positive(number: Option<i64>) -> Option<i64> {
     number.filter(|number| *number > 0)
 }
 
@@ -171,34 +171,4 @@ pub fn resources(job: &mut Record) {
         job.set_number(Field::Gpus, cards.gpus);
         job.set_text(Field::GpuModels, &cards.gpu_models);
     }
-}
-
-/// What a job's steps used between them.
-#[derive(Default)]
-pub struct StepTotals {
-    cpu_micros: i64,
-    peak_memory: i64,
-}
-
-impl StepTotals {
-    pub fn add(&mut self, step: &Record) {
-        self.cpu_micros = self.cpu_micros.saturating_add(cpu_micros(step));
-        let summed =
-            step.text(Field::UsageInTot).and_then(|list| tres::entries(list).find(|(name, _)| *name == tres::MEM));
-        let by_largest_task =
-            || step.number(Field::MaxRss)?.checked_mul(positive(step.number(Field::Tasks)).unwrap_or(1));
-        let peak = summed.and_then(|(_, size)| parse_scaled(size, Unit::Plain)).or_else(by_largest_task);
-        self.peak_memory = self.peak_memory.max(peak.unwrap_or(0));
-    }
-
-    /// Slurm prints zero where it measured nothing, so zero is unknown.
-    pub fn apply(&self, job: &mut Record) {
-        job.put_number(Field::CpuUsed, positive(Some(cpu_micros(job).max(self.cpu_micros))));
-        job.put_number(Field::PeakMem, positive(Some(self.peak_memory)).or(positive(job.number(Field::MaxRss))));
-    }
-}
-
-fn cpu_micros(row: &Record) -> i64 {
-    let part = |field| row.number(field).unwrap_or(0);
-    row.number(Field::TotalCpu).unwrap_or(part(Field::UserCpu).saturating_add(part(Field::SystemCpu)))
 }

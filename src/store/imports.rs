@@ -11,6 +11,7 @@ use super::spool::{self, Spool};
 use super::storage::{self, Reading};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
+use crate::model::samples::Track;
 use crate::model::{Error, Field, Record, Result, Table, Timestamp, Zone};
 use crate::row;
 use crate::site::Site;
@@ -43,6 +44,8 @@ pub struct Import {
     pub sources: Vec<Source>,
     pub events: Vec<Event>,
     pub readings: Vec<Reading>,
+    /// Each with its cluster.
+    pub samples: Vec<(String, Track)>,
     pub set_aside: Vec<SetAside>,
     /// The set-aside rows that this import tried again.
     pub retried: Vec<i64>,
@@ -83,22 +86,26 @@ impl Import {
             sources: Vec::new(),
             events: Vec::new(),
             readings: Vec::new(),
+            samples: Vec::new(),
             set_aside: Vec::new(),
             retried: Vec::new(),
         }
     }
 
     pub fn commit(self, site: &Site, actor: Actor<'_>) -> Result<Receipt> {
-        let Self { spool, sources, events, readings, mut set_aside, retried } = self;
+        let Self { spool, sources, events, readings, samples, mut set_aside, retried } = self;
         let writer = Writer::wait_for_turn(site)?;
         let id: i64 = writer.db.query_row("SELECT coalesce(max(id), 0) + 1 FROM imports", [], |row| row.get(0))?;
+        let samples = super::samples::write_new(site, &writer.db, samples, Some(id))?;
         let outcome = writer.commit(spool, Purpose::Import(id), |db, outcome| {
-            db.execute("INSERT INTO imports VALUES (?, ?, ?, ?, ?, ?, NULL)", params![id, actor.now, actor.user, outcome.new_jobs, outcome.new_steps, outcome.replaced])?;
+            let row = params![id, actor.now, actor.user, outcome.new_jobs, outcome.new_steps, outcome.replaced];
+db.execute("INSERT INTO imports VALUES (?, ?, ?, ?, ?, ?, NULL)", row)?;
             for Source { name, format, checksum, jobs, steps, events } in &sources {
                 db.prepare_cached("INSERT INTO import_sources VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(params![id, name, format, checksum, jobs, steps, events])?;
             }
-            for earlier in outcome.effects.met.iter().filter(|earlier| **earlier != id) {
-                db.prepare_cached("INSERT INTO import_overlaps VALUES (?, ?)")?.execute([earlier, &id])?;
+            samples.record(db)?;
+            for earlier in outcome.effects.met.iter().chain(&samples.met).filter(|earlier| **earlier != id) {
+                db.prepare_cached("INSERT OR IGNORE INTO import_overlaps VALUES (?, ?)")?.execute([earlier, &id])?;
             }
             for Source { name, jobs, steps, .. } in &sources {
                 let sql = include_str!("../../sql/statements/clear-corrected-rows.sql");
@@ -149,7 +156,7 @@ pub fn undo(site: &Site, actor: Actor<'_>, id: i64) -> Result<()> {
                SELECT id FROM after WHERE id != ?1 ORDER BY id DESC";
     let later = db::rows(&writer.db, sql, [id], |row| Ok(row.get::<_, i64>(0)?.to_string()))?;
     if !later.is_empty() {
-        let problem = format!("later imports hold some of the same jobs as import {id}: {}", later.join(", "));
+        let problem = format!("later imports hold some of the same records as import {id}: {}", later.join(", "));
         return Err(Error::input(problem, format!("undo them first: coreyear imports undo {} {id}", later.join(" "))));
     }
     let spool = Spool::new(site);
@@ -168,6 +175,7 @@ pub fn undo(site: &Site, actor: Actor<'_>, id: i64) -> Result<()> {
             "DELETE FROM import_overlaps WHERE later = ?",
             "DELETE FROM events WHERE import = ?",
             "DELETE FROM storage WHERE import = ?",
+            "UPDATE sample_files SET retired = (SELECT generation FROM store) WHERE import = ? AND retired IS NULL",
             "DELETE FROM set_aside WHERE import = ?",
         ] {
             db.execute(sql, [id])?;

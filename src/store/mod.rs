@@ -16,14 +16,18 @@ mod part;
 pub mod recent;
 mod reconcile;
 mod rewrite;
+pub mod samples;
 pub mod select;
 mod snapshot;
 mod spool;
 pub mod sql;
+mod step_totals;
 pub mod storage;
+mod table;
 
 pub use cache::Fold;
 pub use catalogue::{Part, clusters, last_job_number, paused};
+pub use commit::upgrade;
 pub use part::Rows;
 pub use recent::flush;
 pub use snapshot::{Slice, Snapshot};

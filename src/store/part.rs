@@ -47,18 +47,21 @@ impl Part {
         side.directory(site).join(format!("{}.parquet", self.name))
     }
 
-    /// The file's bytes, checked against the catalogue so that damage never becomes a wrong total.
     pub fn read(&self, site: &Path, side: Side) -> Result<Vec<u8>> {
-        let path = self.path(site, side);
-        let bytes = fs::read(&path).at_path(&path)?;
-        if xxh3_64(&bytes) as i64 != self.hashes[side as usize] {
-            return Err(Error::input(
-                format!("{} is damaged: its checksum is wrong", path.display()),
-                "copy it back from a backup",
-            ));
-        }
-        Ok(bytes)
+        read_checked(&self.path(site, side), self.hashes[side as usize])
     }
+}
+
+/// A file's bytes, checked against the catalogue so that damage never becomes a wrong total.
+pub(super) fn read_checked(path: &Path, hash: i64) -> Result<Vec<u8>> {
+    let bytes = fs::read(path).at_path(path)?;
+    if xxh3_64(&bytes) as i64 != hash {
+        return Err(Error::input(
+            format!("{} is damaged: its checksum is wrong", path.display()),
+            "copy it back from a backup",
+        ));
+    }
+    Ok(bytes)
 }
 
 pub struct PartBuilder {
@@ -125,7 +128,7 @@ fn encoding(field: Field) -> Option<Encoding> {
         JobId => Some(Encoding::DELTA_BYTE_ARRAY),
         JobNumber | RawId | ArrayTask | FirstStep | Import | IdKnown => Some(Encoding::DELTA_BINARY_PACKED),
         _ if field.kind() == Kind::Time => Some(Encoding::DELTA_BINARY_PACKED),
-        Elapsed | RunSeconds | Planned | Priority | PeakMem | Energy | AveCpu | MinCpu => {
+        Elapsed | RunSeconds | Planned | Priority | PeakMem | NeededMem | Energy | AveCpu | MinCpu => {
             Some(Encoding::BYTE_STREAM_SPLIT)
         }
         MaxRss | AveRss | MaxVmSize | AveVmSize | MaxDiskRead | AveDiskRead | MaxDiskWrite | AveDiskWrite => {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::derive::{self, StepTotals};
+use super::derive;
 use super::identity::{self, Marks};
 use super::merge::{dispute, merge};
 use super::part::PartBuilder;
 use super::spool::Row;
+use super::step_totals::StepTotals;
 use crate::model::units::digits;
 use crate::model::{Field, FieldSet, Packed, Phase, Record, State, TaskSet, Value};
 
@@ -15,6 +16,8 @@ const CONTENT: FieldSet = FieldSet::OBSERVED.with(FieldSet::of(&[Field::Source, 
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
+    /// Works out every row's derived fields again.
+    Upgrade,
     Import(i64),
     Flush,
     Undo(i64),
@@ -62,6 +65,7 @@ pub struct Reconciler<'a> {
     steps: Vec<usize>,
     /// Each step with the position in `jobs` of the run it joins.
     joined: Vec<(usize, usize)>,
+    totals: StepTotals,
     /// Each with its end, since an old task says nothing of an array that reuses its id.
     started_tasks: Vec<(i64, Option<i64>)>,
 }
@@ -78,6 +82,7 @@ impl<'a> Reconciler<'a> {
             jobs: vec![],
             steps: vec![],
             joined: vec![],
+            totals: StepTotals::default(),
             started_tasks: vec![],
         }
     }
@@ -263,7 +268,7 @@ impl<'a> Reconciler<'a> {
             match self.purpose {
                 Purpose::Import(import) => row.set_number(Field::Import, import),
                 Purpose::Flush => row.remove(Field::Import),
-                Purpose::Undo(_) => {}
+                Purpose::Undo(_) | Purpose::Upgrade => {}
             }
         }
         let mut resized_at = None;
@@ -284,7 +289,8 @@ impl<'a> Reconciler<'a> {
         joined.sort_by_key(|(run, _)| *run);
         let mut joined_steps = joined.iter().peekable();
         for (position, job) in jobs.iter().map(Some).chain([None]).enumerate() {
-            let (first_step, mut totals) = (out.steps(), StepTotals::default());
+            let (first_step, totals) = (out.steps(), &mut self.totals);
+            totals.clear();
             while let Some((_, step)) = joined_steps.next_if(|(run, _)| *run == position) {
                 let step = &self.pool[*step];
                 totals.add(step);

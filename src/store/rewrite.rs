@@ -152,7 +152,7 @@ fn run(site: &Site, task: &Task<'_>, spool: &Sealed, purpose: Purpose, removal: 
         builders.last_mut().into_iter().for_each(|builder| reconciler.family(family, builder));
     }
     let mut outcome = Rewritten { effects: reconciler.effects, ..Rewritten::default() };
-    if outcome.effects.changed || task.shared {
+    if outcome.effects.changed || task.shared || matches!(purpose, Purpose::Upgrade) {
         outcome.removed.extend(task.part.map(|part| part.name.clone()));
         outcome.added = builders
             .into_iter()

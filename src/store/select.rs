@@ -123,6 +123,12 @@ impl<'a> Ids<'a> {
 }
 
 impl Selection {
+    /// The latest run of every job in a window, without steps.
+    pub fn of(clusters: Vec<String>, window: Period, fields: FieldSet) -> Self {
+        let (jobs, states, tests) = Default::default();
+        Self { clusters, window, jobs, states, tests, duplicates: false, steps: false, whole_het: Some(false), fields }
+    }
+
     /// A time that the records lack is taken from the next best, and a row with none belongs to the epoch.
     fn in_window(&self, job: &Record) -> bool {
         let Period { start: from, end: to } = self.window;

@@ -90,6 +90,10 @@ impl Snapshot {
         &self.site.settings
     }
 
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     pub fn zone(&self) -> crate::model::Zone {
         self.site.settings.timezone
     }
@@ -114,16 +118,14 @@ impl Slice {
 
     /// Whether it is exactly its files, so that sums over it can be kept.
     pub(super) fn is_whole(&self) -> bool {
-        matches!(self.files, Files::Disk(_)) && self.hidden.is_empty() && self.scope == Scope::Everything
+        matches!(self.files, Files::Disk(_)) && self.hidden.is_empty() && self.scope.is_everything()
     }
 
     /// Visits each job in the snapshot's scope with its position. Returns the file, for reading more of those rows.
-    pub fn each_job(&self, mut fields: FieldSet, mut visit: impl FnMut(usize, &mut Record)) -> Result<Rows> {
-        let owner = if let Scope::User(user) = &self.scope { Some(user.as_str()) } else { None };
-        owner.into_iter().for_each(|_| fields.insert(Field::User));
+    pub fn each_job(&self, fields: FieldSet, mut visit: impl FnMut(usize, &mut Record)) -> Result<Rows> {
         let (rows, shown) = self.shown(Side::Jobs)?;
-        rows.each(fields, shown.as_deref(), |position, job| {
-            if owner.is_none() || owner == job.text(Field::User) {
+        rows.each(fields.with(self.scope.fields()), shown.as_deref(), |position, job| {
+            if self.scope.covers(job) {
                 visit(position, job);
             }
         })?;

@@ -1,34 +1,27 @@
 //! The store as DataFusion tables, and read-only SQL over them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray, TimestampSecondArray, new_null_array,
 };
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::StreamExt;
 
 use super::columns::{self, UTC};
 use super::part::Side;
+use super::samples::{self, SampleFile};
 use super::snapshot::{Slice, Snapshot};
 use super::storage::{self, Reading};
+use super::table::Pieces;
 use crate::model::field::Settles;
+use crate::model::samples::{Subject, merged};
 use crate::model::{Error, Field, FieldSet, Kind, Record, Result};
-use crate::site::Scope;
 use crate::site::cores::Threads;
 
 const VIEWS: [(&str, &str); 2] =
@@ -47,81 +40,6 @@ pub const NAMED_QUERIES: [(&str, &str); 6] = [
 /// The one column that comes from the settings.
 const THREADS: &str = "threads_per_core";
 
-struct Records {
-    snapshot: Arc<Snapshot>,
-    side: Side,
-    schema: SchemaRef,
-}
-
-impl fmt::Debug for Records {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.side.fmt(f)
-    }
-}
-
-#[async_trait]
-impl TableProvider for Records {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&[usize]>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let schema =
-            projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
-        let count = session.config().target_partitions().min(self.snapshot.all().len()).max(1);
-        let share = |first| {
-            Arc::new(Share {
-                records: Records { snapshot: self.snapshot.clone(), side: self.side, schema: schema.clone() },
-                first,
-                count,
-            }) as _
-        };
-        Ok(Arc::new(StreamingTableExec::try_new(
-            schema.clone(),
-            (0..count).map(share).collect(),
-            None,
-            [],
-            false,
-            limit,
-        )?))
-    }
-}
-
-/// Every `count`th slice from `first` on.
-#[derive(Debug)]
-struct Share {
-    records: Records,
-    first: usize,
-    count: usize,
-}
-
-impl PartitionStream for Share {
-    fn schema(&self) -> &SchemaRef {
-        &self.records.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (snapshot, side, schema) = (self.records.snapshot.clone(), self.records.side, self.records.schema.clone());
-        let batches = (self.first..snapshot.all().len()).step_by(self.count).flat_map(move |index| {
-            match read(&snapshot, &snapshot.all()[index], side, &schema) {
-                Ok(batches) => batches.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(DataFusionError::Execution(error.to_string()))],
-            }
-        });
-        Box::pin(RecordBatchStreamAdapter::new(self.records.schema.clone(), futures::stream::iter(batches)))
-    }
-}
-
 fn read(snapshot: &Snapshot, slice: &Slice, side: Side, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
     let mut fields = FieldSet::from(
         schema.fields().iter().filter_map(|column| Field::from_column(column.name())).collect::<Vec<_>>(),
@@ -132,32 +50,34 @@ fn read(snapshot: &Snapshot, slice: &Slice, side: Side, schema: &SchemaRef) -> R
     fields = threads.iter().fold(fields, |fields, threads| fields.with(threads.fields()));
     let (rows, shown) = slice.shown(side)?;
     let conform = |batch: RecordBatch| {
-        let column = |wanted: &Arc<arrow::datatypes::Field>| -> Result<ArrayRef> {
-            Ok(match (batch.column_by_name(wanted.name()), &threads) {
-                (Some(found), _) => arrow::compute::cast(found, wanted.data_type())?,
-                (None, Some(threads)) if wanted.name() == THREADS => {
-                    let read: Vec<usize> = threads
-                        .fields()
-                        .iter()
-                        .filter_map(|field| batch.schema_ref().index_of(field.column()).ok())
-                        .collect();
-                    let mut counts = Vec::with_capacity(batch.num_rows());
-                    columns::each_record(&batch.project(&read)?, &mut Record::default(), |job| {
-                        counts.push(i64::from(threads.per_core(job)))
-                    });
-                    Arc::new(Int64Array::from(counts))
-                }
-                (None, _) => new_null_array(wanted.data_type(), batch.num_rows()),
-            })
-        };
-        let columns = schema.fields().iter().map(column).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new_with_options(
-            schema.clone(),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
-        )?)
+        conformed(&batch, schema, |wanted| {
+            let Some(threads) = threads.as_ref().filter(|_| wanted.name() == THREADS) else {
+                return Ok(new_null_array(wanted.data_type(), batch.num_rows()));
+            };
+            let read: Vec<usize> =
+                threads.fields().iter().filter_map(|field| batch.schema_ref().index_of(field.column()).ok()).collect();
+            let mut counts = Vec::with_capacity(batch.num_rows());
+            columns::each_record(&batch.project(&read)?, &mut Record::default(), |job| {
+                counts.push(i64::from(threads.per_core(job)))
+            });
+            Ok(Arc::new(Int64Array::from(counts)))
+        })
     };
     rows.batches(fields, shown.as_deref())?.map(|batch| conform(batch?)).collect()
+}
+
+/// The batch in the schema's columns. `absent` makes those that it lacks.
+fn conformed(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    absent: impl Fn(&arrow::datatypes::Field) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let column = |wanted: &Arc<arrow::datatypes::Field>| match batch.column_by_name(wanted.name()) {
+        Some(found) => Ok(arrow::compute::cast(found, wanted.data_type())?),
+        None => absent(wanted),
+    };
+    let (columns, options) = (schema.fields().iter().map(column).collect::<Result<_>>()?, RecordBatchOptions::new());
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options.with_row_count(Some(batch.num_rows())))?)
 }
 
 /// Times carry the site's zone, so that days, months and literals are the site's.
@@ -201,6 +121,44 @@ fn storage_table(snapshot: &Snapshot, zone: &str) -> Result<RecordBatch> {
     ])?)
 }
 
+fn samples_table(snapshot: &Snapshot, subject: Subject, zone: &str) -> Result<Pieces> {
+    let (db, directory) = (snapshot.site.db()?, snapshot.site.directory.clone());
+    let reading = db.unchecked_transaction()?;
+    let files = SampleFile::select(&reading, "subject = ?", [subject as u8])?;
+    let mut waiting = std::collections::BTreeMap::<String, Vec<_>>::new();
+    for (cluster, track) in samples::recent(&reading, |kind, _, _| kind == subject)?.0 {
+        waiting.entry(cluster).or_default().push(track);
+    }
+    let waiting =
+        waiting.into_iter().map(|(cluster, tracks)| Ok((cluster, samples::file::batch(subject, &merged(tracks))?)));
+    let waiting: Vec<(String, RecordBatch)> = waiting.collect::<Result<_>>()?;
+    let shown = |stored: &Arc<arrow::datatypes::Field>| {
+        let data_type = match stored.data_type() {
+            DataType::Dictionary(..) => DataType::Utf8,
+            DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Second, Some(zone.into())),
+            other => other.clone(),
+        };
+        arrow::datatypes::Field::new(stored.name(), data_type, true)
+    };
+    let mut columns = vec![arrow::datatypes::Field::new("cluster", DataType::Utf8, true)];
+    columns.extend(samples::file::batch(subject, &[])?.schema().fields().iter().map(shown));
+    let count = files.len() + waiting.len();
+    let read = move |index: usize, schema: &SchemaRef| {
+        let conform = |cluster: &str, batch: &RecordBatch| {
+            conformed(batch, schema, |_| {
+                Ok(Arc::new(StringArray::from_iter_values(std::iter::repeat_n(cluster, batch.num_rows()))))
+            })
+        };
+        match files.get(index) {
+            Some(file) => samples::file::batches(file.read(&directory)?, None)?
+                .map(|batch| conform(&file.cluster, &batch?))
+                .collect(),
+            None => waiting.get(index - files.len()).iter().map(|(cluster, batch)| conform(cluster, batch)).collect(),
+        }
+    };
+    Ok(Pieces { schema: Arc::new(Schema::new(columns)), count, read: Arc::new(read) })
+}
+
 /// Runs one query that can only read our tables. `start` gets the schema of the result, and `each` its batches.
 pub fn run<T>(
     snapshot: Snapshot,
@@ -208,7 +166,7 @@ pub fn run<T>(
     start: impl FnOnce(&Schema) -> Result<T>,
     mut each: impl FnMut(&mut T, &RecordBatch) -> Result<()>,
 ) -> Result<T> {
-    if snapshot.scope != Scope::Everything {
+    if !snapshot.scope.is_everything() {
         return Err(Error::Denied("SQL reads everyone's records".to_owned()));
     }
     let settings = snapshot.site.settings.clone();
@@ -226,10 +184,20 @@ pub fn run<T>(
     let context = SessionContext::new_with_config_rt(config, environment);
     let (schema, snapshot) = (schema(zone), Arc::new(snapshot));
     for (name, side) in [("job_records", Side::Jobs), ("step_records", Side::Steps)] {
-        context.register_table(name, Arc::new(Records { snapshot: snapshot.clone(), side, schema: schema.clone() }))?;
+        let (snapshot, count) = (snapshot.clone(), snapshot.all().len());
+        let read =
+            Arc::new(move |index: usize, schema: &SchemaRef| read(&snapshot, &snapshot.all()[index], side, schema));
+        context.register_table(name, Arc::new(Pieces { schema: schema.clone(), count, read }))?;
+    }
+    let names = |table: &str| [table, "information_schema"].iter().any(|name| query.to_lowercase().contains(name));
+    for subject in Subject::ALL {
+        let name = format!("{}_samples", subject.name());
+        if names(&name) {
+            context.register_table(name, Arc::new(samples_table(&snapshot, subject, zone)?))?;
+        }
     }
     // Years of readings would slow every other query.
-    if query.to_lowercase().contains("storage") || query.to_lowercase().contains("information_schema") {
+    if names("storage") {
         context.register_batch("storage", storage_table(&snapshot, zone)?)?;
     }
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).build()?.block_on(async {

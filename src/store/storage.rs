@@ -69,12 +69,12 @@ pub(super) fn insert(db: &Connection, import: i64, reading: &Reading) -> Result<
     Ok(())
 }
 
-fn read(db: &Connection, latest: &str, group: &str) -> Result<Vec<Reading>> {
+fn read(db: &Connection, before: Timestamp, latest: &str, group: &str) -> Result<Vec<Reading>> {
     let sql = format!(
         "SELECT day, filesystem, kind, owner, within, bytes, bytes_quota, bytes_limit, files, files_quota, files_limit, max({latest})
-         FROM storage GROUP BY filesystem, kind, owner, within {group} ORDER BY filesystem, kind, owner, within {group}"
+         FROM storage WHERE day < ? GROUP BY filesystem, kind, owner, within {group} ORDER BY filesystem, kind, owner, within {group}"
     );
-    db::rows(db, &sql, [], |row| {
+    db::rows(db, &sql, [before], |row| {
         let amount = |at: usize| {
             Ok::<_, rusqlite::Error>(Amount { used: row.get(at)?, quota: row.get(at + 1)?, limit: row.get(at + 2)? })
         };
@@ -92,9 +92,13 @@ fn read(db: &Connection, latest: &str, group: &str) -> Result<Vec<Reading>> {
 
 /// Each place's readings in order of day. Of several on one day, the last that was loaded counts.
 pub fn history(db: &Connection) -> Result<Vec<Reading>> {
-    read(db, "import", ", day")
+    read(db, Timestamp::MAX, "import", ", day")
 }
 
 pub fn latest(db: &Connection) -> Result<Vec<Reading>> {
-    read(db, "day * 10000000 + import", "")
+    latest_before(db, Timestamp::MAX)
+}
+
+pub fn latest_before(db: &Connection, end: Timestamp) -> Result<Vec<Reading>> {
+    read(db, end, "day * 10000000 + import", "")
 }

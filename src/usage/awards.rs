@@ -38,6 +38,7 @@ impl Progress {
     }
 }
 
+#[derive(Clone)]
 pub struct Standing {
     pub award: Award,
     /// The accounts whose usage counts: its own, and those below.
@@ -46,7 +47,7 @@ pub struct Standing {
     pub resources: Vec<Progress>,
 }
 
-/// The awards must be the cluster's. Running jobs count up to `now`.
+/// The awards must be the cluster's. Nothing after `now` counts, and running jobs count up to it.
 pub fn standings(
     snapshot: &Snapshot,
     db: &Connection,
@@ -68,7 +69,7 @@ pub fn standings(
                 let query = Query {
                     by: vec![Key::Account],
                     from: Some(period.start),
-                    to: Some(period.end),
+                    to: Some(period.end.min(now + crate::model::Seconds(1)).max(period.start)),
                     running_until: Some(now),
                     only: Vec::new(),
                 };

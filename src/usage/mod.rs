@@ -7,6 +7,7 @@ pub mod measure;
 pub mod sizes;
 pub mod totals;
 pub mod utilization;
+pub mod waits;
 
 use crate::model::run::{HELD_FIELDS, held_counts};
 use crate::model::{Field, FieldSet, Period, Record, Run, tres};

@@ -256,7 +256,13 @@ fn a_pi_reaches_only_their_own_invoices() {
     let site = billing_site("");
     site.run("invoice draft");
     let app = App::new(Site::open(&site.data()).unwrap(), coreyear::model::clock::Clock::System);
-    let oak = Caller { uid: 4_000, gid: 4_000, user: "oak".to_owned(), role: Role::User };
+    let oak = Caller {
+        uid: 4_000,
+        gid: 4_000,
+        user: "oak".to_owned(),
+        role: Role::User,
+        power: coreyear::site::Power::Login,
+    };
     let may = |request| app.handle(&oak, Request::Invoice(request), &mut |_| Ok(())).is_ok();
     let approve = |pi| InvoiceRequest::Approve { invoices: vec![draft_of(&site, pi)], on_paper: Some("x".to_owned()) };
     assert!(!may(InvoiceRequest::Show { invoice: draft_of(&site, "elm") }) && !may(approve("elm")));

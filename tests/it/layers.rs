@@ -1,6 +1,6 @@
 use std::path::Path;
 
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 21] = [
     "model",
     "db",
     "site",
@@ -8,6 +8,7 @@ const ORDER: [&str; 19] = [
     "ingest",
     "fairshare",
     "usage",
+    "telemetry",
     "billing",
     "efficiency",
     "scheduler",
@@ -15,6 +16,7 @@ const ORDER: [&str; 19] = [
     "runner",
     "replay",
     "reports",
+    "outreach",
     "app",
     "compat",
     "server",

@@ -19,25 +19,22 @@ impl Desk<'_> {
     /// Brings the drafts up to date, and lists those of the caller's that changed.
     fn refresh(&mut self, months: &BTreeSet<Month>) -> Result<()> {
         let outcome = drafts::refresh(&self.sources, self.actor, months)?;
-        let changed = "id IN (SELECT value FROM json_each(?)) AND pi = coalesce(?, pi)";
-        self.replies.push(listing(&invoices::select(
-            self.sources.db,
-            changed,
-            rusqlite::params![serde_json::to_string(&outcome.changed)?, self.only],
-        )?));
+        self.replies.push(listing(
+            &self.select("id IN (SELECT value FROM json_each(?))", [serde_json::to_string(&outcome.changed)?])?,
+        ));
         let drafts = invoices::select(self.sources.db, "number IS NULL", [])?;
         let unknown: BTreeSet<&str> = drafts
             .iter()
             .map(|draft| draft.pi.as_str())
             .filter(|pi| !self.sources.people.members.contains_key(*pi))
             .collect();
-        if let Some(first) = unknown.first().filter(|_| self.only.is_none()) {
+        if let Some(first) = unknown.first().filter(|_| self.reaches_all) {
             self.note(format!(
                 "note: drafts are addressed to PIs who are not in the roster: {} of them, such as {first}",
                 unknown.len()
             ));
         }
-        if !outcome.unassigned.is_empty() && self.only.is_none() {
+        if !outcome.unassigned.is_empty() && self.reaches_all {
             let total: Money = outcome.unassigned.iter().map(|charge| charge.amount).sum();
             self.note(format!("note: charges of {total} are unassigned, and wait until the roster gives them a PI; `coreyear invoice charges` lists them"));
         }
@@ -46,7 +43,7 @@ impl Desk<'_> {
 
     fn post(&self, invoice: &Invoice, template: &str, to: &str, more: serde_json::Value) -> Result<()> {
         let message = self.notices.about(invoice, template, format!("{template}/{}/{to}/{more}", invoice.id), more)?;
-        mail::post(self.sources.db, self.actor.now, &mail::Message { user: to.to_owned(), ..message })
+        mail::post(self.sources.db, self.actor.now, &mail::Message { user: to.to_owned(), ..message }).map(drop)
     }
 
     pub(super) fn change(&mut self, request: InvoiceRequest) -> Result<()> {
@@ -75,10 +72,13 @@ impl Desk<'_> {
                 for name in &invoices {
                     let invoice = self.find(name)?;
                     let approval = match &on_paper {
-                        Some(note) if self.only.is_none() => {
+                        Some(note) if self.reaches_all => {
                             format!("on paper, as recorded by {} on {today}: {note}", actor.user)
                         }
                         _ if invoice.pi == actor.user => format!("by {} on {today}", actor.user),
+                        _ if self.pis.contains(&invoice.pi) => {
+                            format!("by {} for {} on {today}", actor.user, invoice.pi)
+                        }
                         _ => {
                             return Err(Error::input(
                                 format!("{name} is for {} to approve", invoice.pi),

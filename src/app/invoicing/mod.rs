@@ -18,7 +18,7 @@ use crate::reports::notices::Notices;
 use crate::row;
 use crate::site::people::People;
 use crate::site::settings::{Fees, Proration};
-use crate::site::{Caller, Cluster, Role, Scope};
+use crate::site::{Caller, Role, Scope};
 use crate::store::{self, Snapshot};
 
 fn listing(invoices: &[Invoice]) -> Reply {
@@ -48,8 +48,10 @@ struct Desk<'a> {
     sources: Sources<'a>,
     notices: Notices<'a>,
     actor: Actor<'a>,
-    /// The PI whose invoices the caller may reach, unless they are staff.
-    only: Option<&'a str>,
+    /// The PIs whom the caller acts for.
+    pis: Vec<String>,
+    /// Whether the caller may reach other PIs' invoices too.
+    reaches_all: bool,
     replies: Vec<Reply>,
 }
 
@@ -62,7 +64,7 @@ impl App {
         request: InvoiceRequest,
     ) -> Result<Vec<Reply>> {
         let (settings, snapshot) = (&self.site.settings, Snapshot::open(&self.site, &db, Scope::Everything)?);
-        let clusters: Vec<Cluster> = self.cluster_names(&db)?.iter().map(|name| self.described(name)).collect();
+        let clusters = self.clusters(&db)?;
         let behaviour = if request.only_reads() {
             rusqlite::TransactionBehavior::Deferred
         } else {
@@ -81,7 +83,8 @@ impl App {
             sources: Sources { db, snapshot: &snapshot, settings, clusters: &clusters, people },
             notices: Notices { db, settings, people, templates, now: actor.now },
             actor,
-            only: (caller.role < Role::Staff).then_some(&caller.user),
+            pis: Self::pis_of(db, caller)?,
+            reaches_all: caller.role >= if request.only_reads() { Role::Analyst } else { Role::Staff },
             replies: Vec::new(),
         };
         if request.only_reads() {
@@ -100,15 +103,24 @@ impl Desk<'_> {
     }
 
     fn find(&self, name: &str) -> Result<Invoice> {
-        invoices::find(self.sources.db, name, self.only)
+        invoices::find(self.sources.db, name, |pi| self.reaches(pi))
+    }
+
+    fn reaches(&self, pi: &str) -> bool {
+        self.reaches_all || self.pis.iter().any(|own| own == pi)
+    }
+
+    fn select(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Invoice>> {
+        Ok(invoices::select(self.sources.db, condition, parameters)?
+            .into_iter()
+            .filter(|invoice| self.reaches(&invoice.pi))
+            .collect())
     }
 
     fn matching(&self, pi: Option<&str>, month: Option<Month>) -> Result<Vec<Invoice>> {
-        let condition = "pi = coalesce(?, pi) AND pi = coalesce(?, pi) AND month = coalesce(?, month)";
-        invoices::select(
-            self.sources.db,
-            condition,
-            rusqlite::params![pi, self.only, month.map(|month| month.to_string())],
+        self.select(
+            "pi = coalesce(?, pi) AND month = coalesce(?, month)",
+            rusqlite::params![pi, month.map(|month| month.to_string())],
         )
     }
 
@@ -154,11 +166,11 @@ impl Desk<'_> {
                 ));
                 Reply::Table(self.sources.trace(&line.subject()?)?)
             }
-            InvoiceRequest::Statement { pi } => match (pi.as_deref().unwrap_or(self.actor.user), self.only) {
-                (pi, Some(own)) if pi != own => {
+            InvoiceRequest::Statement { pi } => match pi.as_deref().unwrap_or(self.actor.user) {
+                pi if !self.reaches(pi) => {
                     return Err(Error::Denied("a statement is for its PI and for staff".to_owned()));
                 }
-                (pi, _) => Reply::Table(ledger::statement(db, pi)?),
+                pi => Reply::Table(ledger::statement(db, pi)?),
             },
             InvoiceRequest::Journal { from, to } => Reply::Table(ledger::journal(db, from, to)?),
             InvoiceRequest::Charges { through } => {

@@ -18,6 +18,7 @@ fn letter(job: &Job, whole_array: bool, occasion: &str, news: &str, body: String
         address: Some(spec.mail_user.clone()).filter(|address| !address.is_empty()),
         subject: format!("Job {id} ({}) {news}", spec.name),
         body,
+        ..Message::default()
     }
 }
 

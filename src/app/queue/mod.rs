@@ -25,7 +25,7 @@ use crate::scheduler::job::Holder;
 use crate::scheduler::status::JobView;
 use crate::scheduler::{Refusal, Spec};
 use crate::site::caller::group_name;
-use crate::site::{Caller, Role, Scope, Site};
+use crate::site::{Caller, Role, Site, priority};
 
 /// The most jobs that one turn of the engine hands to a reader, so that readers never hold up a submission for long.
 const PAGE: usize = 256;
@@ -67,6 +67,15 @@ impl Queue {
             service_uid,
             as_any_user,
         })
+    }
+
+    /// Takes up new settings. Running jobs carry on.
+    pub fn reconfigure(&self, site: Site) -> Result<()> {
+        self.change(move |engine| engine.reconfigure(site))?
+    }
+
+    pub fn placements(&self) -> Result<std::collections::HashMap<i64, crate::telemetry::sampler::Placement>> {
+        self.read(|engine| engine.placements())
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -116,6 +125,7 @@ impl Queue {
             gid: caller.gid,
             group,
             penalty: 0,
+            waste_penalty: 0,
             estimate: None,
             ..spec
         })
@@ -155,8 +165,7 @@ impl Queue {
 /// Drops this thread to the lowest priority once it is handling a long list, so that polling never slows submission.
 pub fn step_aside_after(jobs_listed: usize) {
     if jobs_listed >= PAGE {
-        // SAFETY: it takes only numbers. On Linux it changes the calling thread alone.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) };
+        priority::lower(0, priority::LOWEST);
     }
 }
 
@@ -169,8 +178,8 @@ fn within_size(text: &impl serde::Serialize) -> Result<(), Refusal> {
 }
 
 /// Everyone sees who waits for what; only those who may read a job's record see its paths and notes.
-fn veil(view: &mut JobView, scope: &Scope) {
-    if matches!(scope, Scope::User(user) if *user != view.job.spec.user) {
+fn veil(view: &mut JobView, only_of: Option<&str>) {
+    if only_of.is_some_and(|user| user != view.job.spec.user) {
         let spec = std::sync::Arc::make_mut(&mut view.job.spec);
         for text in [
             &mut spec.command,
@@ -208,9 +217,9 @@ impl App {
                 Err(refusal) => QueueReply::Refused(refusal),
             },
             QueueRequest::List { filter, factors } => {
-                let scope = self.scope(caller);
+                let only_of = (!self.sees_all_jobs(caller)).then_some(caller.user.as_str());
                 return queue.list(narrow(filter), factors, |moment, mut views| {
-                    views.iter_mut().for_each(|view| veil(view, &scope));
+                    views.iter_mut().for_each(|view| veil(view, only_of));
                     reply(Reply::Queue(QueueReply::Jobs(moment, views)))
                 });
             }
@@ -222,7 +231,7 @@ impl App {
                 filter.mine |= filter.ids.is_empty() && filter.users.is_empty() && caller.role != Role::Staff;
                 let powers = move |owner: u32| match who.role {
                     Role::Staff => Some(Holder::Staff),
-                    Role::User => (owner == who.uid).then_some(Holder::User),
+                    _ => (owner == who.uid).then_some(Holder::User),
                 };
                 let (filter, caller) = (narrow(filter), caller.clone());
                 let denials = queue.change(move |engine| engine.act(&filter, &action, &caller, powers))?;

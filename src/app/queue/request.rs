@@ -10,7 +10,7 @@ use crate::scheduler::machine::{Closures, Reservation};
 use crate::scheduler::status::{JobView, NodeView};
 use crate::scheduler::{Control, Denial, Job, Refusal, Spec};
 use crate::site::scheduling::Signal;
-use crate::site::{Cluster, Role};
+use crate::site::{Cluster, Power, Role};
 
 /// A job must match every list that is not empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,10 +92,15 @@ pub enum QueueRequest {
 }
 
 impl QueueRequest {
-    pub fn needs(&self) -> Role {
+    pub fn needs(&self) -> (Role, Power) {
         match self {
-            Self::Nodes { .. } | Self::Reserve { .. } => Role::Staff,
-            _ => Role::User,
+            Self::List { .. } | Self::Why(_) | Self::Cluster | Self::Accounts(_) => (Role::User, Power::Read),
+            Self::Nodes { .. } | Self::Reserve { .. } => (Role::Staff, Power::Change),
+            Self::Act { action: Action::Control(Control::Cancel | Control::Hold(_)), .. } => {
+                (Role::User, Power::Change)
+            }
+            // Releasing, requeueing or changing a job can start it too.
+            Self::Submit { .. } | Self::Test(_) | Self::Act { .. } => (Role::User, Power::Login),
         }
     }
 }
@@ -120,6 +125,7 @@ pub enum QueueReply {
     Submitted {
         number: JobNumber,
         cluster: String,
+        hint: Option<String>,
     },
     Refused(Refusal),
     Forecast {

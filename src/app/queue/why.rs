@@ -94,7 +94,11 @@ fn advantage(other: &JobView, own: &JobView, cluster: &Cluster) -> String {
         let spec = &view.job.spec;
         let by_hand = [
             ("not being lowered with --nice", -f64::from(spec.nice)),
-            ("not asking for far more memory than it uses", -f64::from(spec.penalty)),
+            (
+                "not asking for far more memory than it uses",
+                -f64::from(spec.penalty.saturating_sub(spec.waste_penalty)),
+            ),
+            ("not having gone on wasting after being told", -f64::from(spec.waste_penalty)),
         ];
         view.factors.clone().unwrap_or_default().weighed(&cluster.priority).into_iter().chain(by_hand)
     };
@@ -118,12 +122,18 @@ fn advantage(other: &JobView, own: &JobView, cluster: &Cluster) -> String {
 pub(super) fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> Answer {
     let view = &explanation.view;
     let mut lines = vec![("waiting_for", waiting_for(explanation, moment))];
-    if view.job.spec.penalty > 0 && view.job.is_pending() {
-        let text = format!(
-            "It has lost {} points of priority for asking for far more memory than its owner's jobs of this name have used.",
-            view.job.spec.penalty
-        );
-        lines.push(("penalty", text));
+    let penalties = [
+        (
+            view.job.spec.penalty.saturating_sub(view.job.spec.waste_penalty),
+            "asking for far more memory than its owner's jobs of this name have used",
+        ),
+        (
+            view.job.spec.waste_penalty,
+            "waste that has gone on after mail about it; `coreyear efficiency --by family` shows what to change",
+        ),
+    ];
+    for (points, why) in penalties.into_iter().filter(|(points, _)| *points > 0 && view.job.is_pending()) {
+        lines.push(("penalty", format!("It has lost {points} points of priority for {why}.")));
     }
     if explanation.ahead_count > 0 {
         let count = counted(explanation.ahead_count as i64, "job");

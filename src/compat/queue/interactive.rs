@@ -65,7 +65,7 @@ fn read(
 /// Submits the job and waits for it. Breaking in cancels it.
 fn allocate(client: &Client, words: [&str; 2], arguments: &[String], parsed: &Parsed, spec: &Spec) -> Result<Session> {
     let ([command, failure], signals, began) = (words, Signals::catch()?, Instant::now());
-    let (number, _) = sbatch::submit(client, words, arguments, spec.clone(), None)?;
+    let (number, ..) = sbatch::submit(client, words, arguments, spec.clone(), None)?;
     let say = |text: &str| (!parsed.has("quiet")).then(|| eprintln!("{command}: job {number} {text}")).is_some();
     let patience = parsed.last("immediate").map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(1)));
     let mut waited = false;

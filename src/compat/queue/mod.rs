@@ -77,7 +77,7 @@ fn refused(command: &str, failure: &str, refusal: &Refusal) -> Error {
 
 fn ask(client: &Client, request: QueueRequest) -> Result<Vec<QueueReply>> {
     let (mut replies, mut listed) = (Vec::new(), 0);
-    remote::call(client.directory(), &Request::Queue(request), &mut |reply| {
+    client.call_service(&Request::Queue(request), &mut |reply| {
         if let Reply::Queue(reply) = reply {
             if let QueueReply::Jobs(_, jobs) = &reply {
                 listed += jobs.len();

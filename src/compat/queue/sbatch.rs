@@ -91,7 +91,8 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         environment,
         umask: job_options::own_umask(),
     };
-    let (number, cluster) = submit(client, ["sbatch", "Batch job submission failed"], arguments, spec, Some(payload))?;
+    let (number, cluster, hint) =
+        submit(client, ["sbatch", "Batch job submission failed"], arguments, spec, Some(payload))?;
     match (parsed.has("parsable"), parsed.has("clusters")) {
         (true, true) => print(&format!("{number};{cluster}\n")),
         (true, false) => print(&format!("{number}\n")),
@@ -99,21 +100,25 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         (false, true) => print(&format!("Submitted batch job {number} on cluster {cluster}\n")),
         (false, false) => print(&format!("Submitted batch job {number}\n")),
     }?;
+    // Workflow tools read standard error along with the number.
+    let is_read_by_person =
+        !parsed.has("quiet") && (!parsed.has("parsable") || std::io::IsTerminal::is_terminal(&std::io::stderr()));
+    hint.into_iter().filter(|_| is_read_by_person).for_each(|hint| eprintln!("sbatch: hint: {hint}"));
     if parsed.has("wait") { wait(client, number) } else { Ok(0) }
 }
 
-/// `words` are the command's name, and what it calls a refusal.
+/// `words` are the command's name, and what it calls a refusal. Gives the number, the cluster and any hint.
 pub fn submit(
     client: &Client,
     [command, failure]: [&str; 2],
     arguments: &[String],
     spec: Spec,
     payload: Option<Payload>,
-) -> Result<(JobNumber, String)> {
+) -> Result<(JobNumber, String, Option<String>)> {
     let submit_line = format!("{command} {}", arguments.join(" "));
     match ask(client, QueueRequest::Submit { spec: Box::new(spec), payload: payload.map(Box::new), submit_line })?.pop()
     {
-        Some(QueueReply::Submitted { number, cluster }) => Ok((number, cluster)),
+        Some(QueueReply::Submitted { number, cluster, hint }) => Ok((number, cluster, hint)),
         Some(QueueReply::Refused(refusal)) => Err(refused(command, &format!("{command}: error: {failure}"), &refusal)),
         _ => Err(no_answer()),
     }

@@ -24,6 +24,7 @@ use crate::model::clock::Clock;
 use crate::model::{Bytes, Seconds, State};
 use crate::scheduler::Outcome;
 use crate::scheduler::job::Reach;
+use crate::telemetry::sampler::supervisor_name;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(20);
@@ -65,6 +66,8 @@ pub(super) fn run(
     // Holding the service's terminal or pipe open would keep whoever reads it waiting.
     unistd::dup2_stderr(OpenOptions::new().write(true).open("/dev/null")?)?;
     nix::sys::prctl::set_child_subreaper(true)?;
+    // The sampler finds the job's processes by this name.
+    nix::sys::prctl::set_name(&std::ffi::CString::new(supervisor_name(setup.spool.site_mark(), launch.run.number.0))?)?;
     let watched = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     watched.thread_block()?;
     watched.iter().for_each(|signal| process::set_handling(signal, SigHandler::SigDfl));

@@ -1,11 +1,13 @@
 //! What each request does on the engine's thread.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::super::{Action, ClusterView, Filter, Moment, NodeChange, PAGE, QueueReply, saved, why};
 use super::Engine;
+use crate::efficiency::case::Case;
 use crate::fairshare::explain::Explanation;
 use crate::model::{Bytes, Error, JobId, JobNumber, Result, tres};
+use crate::outreach::hints;
 use crate::runner::messages::Order;
 use crate::runner::spool::RunName;
 use crate::scheduler::job::Holder;
@@ -13,6 +15,7 @@ use crate::scheduler::machine::{Drain, Reservation};
 use crate::scheduler::status::JobView;
 use crate::scheduler::{Control, Denial, Refusal, Spec};
 use crate::site::Caller;
+use crate::telemetry::sampler::Placement;
 
 /// Asking for less than this much too much is never worth a longer wait.
 const TOLERATED_EXCESS: Bytes = Bytes::from_mib(1024);
@@ -32,17 +35,38 @@ impl Engine {
             let help = "this directory was restored from a backup, and the staff have not yet confirmed it";
             return Ok(QueueReply::Refused(Refusal::new("System submissions disabled", help)));
         }
-        spec.penalty = self.penalty(&spec)?;
+        spec.waste_penalty = hints::penalty(&self.db, &self.core.policy().cluster, &spec.user)?;
+        spec.penalty = self.penalty(&spec)?.saturating_add(spec.waste_penalty);
         let number = self.next_number();
         Ok(match self.core.submit(self.core.now(), number, spec) {
             Ok(count) => {
                 self.state.last_number.0 += count;
                 self.unsaved.submissions.insert(number, (payload, submit_line));
                 self.shares.note_submitter(self.core.association_of(number));
-                QueueReply::Submitted { number, cluster: self.core.policy().cluster.name.clone() }
+                QueueReply::Submitted {
+                    number,
+                    cluster: self.core.policy().cluster.name.clone(),
+                    hint: self.hint(number),
+                }
             }
             Err(refusal) => QueueReply::Refused(refusal),
         })
+    }
+
+    /// A hint that cannot be had is no reason to fail a submission.
+    fn hint(&self, number: JobNumber) -> Option<String> {
+        let (spec, requested) = (&self.core.job(number)?.spec, self.core.requested_by(number)?);
+        let case = Case::of_request(requested, spec.need.memory.is_some(), spec.time);
+        hints::hint(&self.db, &self.core.policy().cluster.name, &spec.user, &spec.name, &case).ok()?
+    }
+
+    /// The running jobs' nodes and cards, by raw id.
+    pub fn placements(&self) -> HashMap<i64, Placement> {
+        let of_job = |job: &crate::scheduler::Job| {
+            let share = job.live_run()?.shares.first()?;
+            Some((job.number.0, Placement { node: share.node.clone(), cards: share.cards.clone() }))
+        };
+        self.core.running().filter_map(of_job).collect()
     }
 
     fn penalty(&mut self, spec: &Spec) -> Result<u32> {

@@ -60,7 +60,7 @@ impl Engine {
             for (user, action, detail) in &unsaved.audit {
                 audit::record(db, Actor { user, now }, action, detail)?;
             }
-            post.iter().try_for_each(|message| mail::post(db, now, message))?;
+            post.iter().try_for_each(|message| mail::post(db, now, message).map(drop))?;
             store::recent::append(db, &rows)?;
             saved::put_state(db, &self.state)
         })?;

@@ -71,6 +71,7 @@ pub(super) struct Engine {
     outside_version: i64,
     /// Asks for the store's usage to be read again.
     reread_usage: Sender<()>,
+    messages: Sender<Message>,
     plan_after: Instant,
     last_plan_took: Duration,
     probed: Instant,
@@ -115,7 +116,8 @@ impl Engine {
             budgets: Budgets::read(&site, &db, now)?,
             policy_day: site.settings.timezone.date(now),
             core: Scheduler::new(policy, now),
-            reread_usage: keep_reading_usage(site.clone(), messages),
+            reread_usage: keep_reading_usage(site.clone(), messages.clone()),
+            messages,
             site,
             db,
             runner,
@@ -149,6 +151,16 @@ impl Engine {
         self.core.restore(jobs);
         self.core.observe(self.core.now(), [self.budgets.event()]);
         self.core.jobs().for_each(|job| self.shares.note_submitter(self.core.association_of(job.number)));
+    }
+
+    pub fn reconfigure(&mut self, site: Site) -> Result<()> {
+        let policy = read_policy(&site, &self.db)?;
+        self.reread_usage = keep_reading_usage(site.clone(), self.messages.clone());
+        let _ = self.reread_usage.try_send(());
+        self.site = site;
+        self.collect_effects();
+        self.rebuild(policy, self.core.jobs().cloned().collect());
+        Ok(())
     }
 
     /// Finds out what became of the runs that the last service left.

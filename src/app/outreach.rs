@@ -1,0 +1,301 @@
+//! Requests about mail to people who waste, and about the outbox. The comments are the command line's help.
+
+use serde::{Deserialize, Serialize};
+
+use super::queue::{Action, Filter, QueueRequest};
+use super::{App, Reply, Sink};
+use crate::db::audit::{self, Actor};
+use crate::db::{self, Connection};
+use crate::efficiency::cost::Cost;
+use crate::model::{Error, Field, JobNumber, Period, Result, Seconds, Table};
+use crate::outreach::digests::{self, DISMISSED, DRAFT, Digest, SENT, SNOOZED};
+use crate::outreach::{Desk, idle, is_left_alone};
+use crate::reports::Templates;
+use crate::scheduler::Control;
+use crate::site::people::People;
+use crate::site::{Caller, Power, Role, Scope};
+use crate::store::{self, Snapshot};
+use crate::{mail, row};
+
+const MAX_TEXT_BYTES: usize = 64 << 10;
+
+/// A draft is named by its user, or by its id.
+#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+pub enum OutreachRequest {
+    /// List the drafts, the dearest waste first
+    List {
+        /// Also what was sent, dismissed or snoozed
+        #[arg(long)]
+        all: bool,
+    },
+    /// Print a draft as its reader would get it
+    Show { draft: String },
+    /// Send drafts
+    Send {
+        #[arg(required_unless_present = "all")]
+        drafts: Vec<String>,
+        /// Every draft that has an address
+        #[arg(long, conflicts_with = "drafts")]
+        all: bool,
+    },
+    /// Drop drafts. The jobs in them are not brought up again
+    Dismiss {
+        #[arg(required = true)]
+        drafts: Vec<String>,
+    },
+    /// Put drafts off. Their people get no new one meanwhile
+    Snooze {
+        #[arg(required = true)]
+        drafts: Vec<String>,
+        #[arg(long, default_value = "14")]
+        days: u16,
+    },
+    /// Compare each person's waste before and after their latest mail
+    Effect,
+    #[command(skip)]
+    Scan(Option<Period>),
+    /// Only the warnings about cards that are idle now.
+    #[command(skip)]
+    Watch,
+    #[command(skip)]
+    Edit { draft: String, subject: Option<String>, body: Option<String> },
+}
+
+#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+pub enum OutboxRequest {
+    /// List messages and what became of them: yours, or for staff everyone's
+    List,
+    /// Send what is due. The service does this by itself
+    Deliver,
+    /// Put parked messages back in line
+    Retry {
+        #[arg(required = true)]
+        ids: Vec<i64>,
+    },
+}
+
+impl OutreachRequest {
+    pub fn needs(&self) -> (Role, Power) {
+        if matches!(self, Self::List { .. } | Self::Show { .. } | Self::Effect) {
+            (Role::Analyst, Power::Read)
+        } else {
+            (Role::Staff, Power::Change)
+        }
+    }
+}
+
+/// The person's draft, or else their latest digest.
+fn find(db: &Connection, name: &str) -> Result<Digest> {
+    let mut found = digests::select(db, "user = ?", [name])?;
+    if found.is_empty() {
+        found = digests::select(db, "id = ?", [name.parse::<i64>().ok()])?;
+    }
+    let found = found.into_iter().max_by_key(|digest| (digest.status == DRAFT, digest.id));
+    found.ok_or_else(|| {
+        Error::missing(format!("there is no draft {name:?}"), "give a user or an id from `coreyear outreach list`")
+    })
+}
+
+fn open_draft(db: &Connection, name: &str) -> Result<Digest> {
+    let digest = find(db, name)?;
+    match digest.status.as_str() {
+        DRAFT | SNOOZED => Ok(digest),
+        status => Err(Error::input(
+            format!("the digest for {} was already {status}", digest.user),
+            "`coreyear outreach list` shows the open drafts",
+        )),
+    }
+}
+
+impl Desk<'_> {
+    fn listing(&self, mut digests: Vec<Digest>) -> Table {
+        digests.sort_by(|a, b| {
+            b.decided.is_none().cmp(&a.decided.is_none()).then(b.decided.cmp(&a.decided)).then(a.cost.rank(&b.cost))
+        });
+        let row = |digest: Digest| {
+            let address = mail::address_of(&self.settings.mail, self.people, &digest.user)
+                .map(|mailbox| mailbox.email.to_string());
+            let status = if digest.status == DRAFT && address.is_none() { "unreachable" } else { &digest.status };
+            let time = self.settings.timezone.format(digest.decided.unwrap_or(digest.drafted));
+            [
+                row![digest.id, digest.user.as_str(), digest.rules.as_str(), status],
+                digest.cost.cells(),
+                row![address, digest.copy_to, time],
+            ]
+            .concat()
+        };
+        let columns =
+            [&["id", "user", "rules", "status"][..], &Cost::COLUMNS, &["address", "copy_to", "time"]].concat();
+        Table { rows: digests.into_iter().map(row).collect(), ..Table::new(columns) }
+    }
+}
+
+impl App {
+    pub(super) fn deliver(&self, db: &Connection) -> Result<Reply> {
+        let mail::Delivered { sent, parked, waiting, trouble } = mail::deliver(&self.site, db, self.clock)?;
+        let settings = &self.site.settings.mail;
+        let done = match settings.is_on() {
+            true => format!("Messages sent: {sent}."),
+            false => format!(
+                "Mail is off, so messages go to {}. Written: {sent}.",
+                self.site.directory.join(&settings.folder).display()
+            ),
+        };
+        let left = (parked > 0 || waiting > 0)
+            .then(|| format!(" Parked: {parked}. Waiting: {waiting}. `coreyear outbox` lists them."));
+        Ok(Reply::Note(
+            done + &left.unwrap_or_default()
+                + &trouble.map(|why| format!(" The last trouble: {why}")).unwrap_or_default(),
+        ))
+    }
+
+    pub(super) fn outbox_request(&self, db: &Connection, caller: &Caller, request: OutboxRequest) -> Result<Reply> {
+        match request {
+            OutboxRequest::List => {
+                mail::list(db, (!caller.reads_all()).then_some(&caller.user), self.site.settings.timezone)
+                    .map(Reply::Table)
+            }
+            OutboxRequest::Retry { ids } if mail::retry(db, &ids, self.clock.now())? == 0 => {
+                Err(Error::missing("no such message is parked", "`coreyear outbox` shows each message's id and status"))
+            }
+            OutboxRequest::Retry { .. } | OutboxRequest::Deliver => self.deliver(db),
+        }
+    }
+
+    /// Only the live queue can end a job, and the mail that says so waits until it has.
+    fn watch_cards(&self, desk: &Desk<'_>, caller: &Caller) -> Result<()> {
+        let jobs = desk.idle_jobs()?;
+        let mut steps = desk.steps(desk.db, &jobs)?;
+        steps.retain(|(idle, stage)| {
+            let id = JobNumber(idle.job.number(Field::RawId).unwrap_or(0)).into();
+            let filter =
+                Filter { users: Vec::from_iter(idle.job.text(Field::User).map(str::to_owned)), ..Filter::id(id) };
+            let denied = &mut |_| Err(Error::Worded(String::new()));
+            let cancel = QueueRequest::Act { filter, action: Action::Control(Control::Cancel) };
+            *stage != idle::CANCELLED
+                || idle.cluster == desk.clusters[0].name && self.handle_queue(caller, cancel, denied).is_ok()
+        });
+        if steps.is_empty() {
+            return Ok(());
+        }
+        db::write(&mut self.site.db()?, |db| {
+            // Another process may have warned meanwhile.
+            let still_due = desk.steps(db, &jobs)?;
+            steps.retain(|(idle, stage)| {
+                still_due.iter().any(|(other, due)| std::ptr::eq(*idle, *other) && due == stage)
+            });
+            desk.warn(db, steps)
+        })
+    }
+
+    pub(super) fn outreach_request(
+        &self,
+        db: &Connection,
+        caller: &Caller,
+        actor: Actor<'_>,
+        request: OutreachRequest,
+        reply: Sink<'_>,
+    ) -> Result<()> {
+        let (settings, now, snapshot) =
+            (&self.site.settings, actor.now, &Snapshot::open(&self.site, db, Scope::Everything)?);
+        let (people, clusters, templates) =
+            (&People::load(db, &settings.people)?, &self.clusters(db)?, &Templates::load(&self.site)?);
+        let (desk, may_send) = (Desk { snapshot, db, settings, clusters, people, templates, now }, !store::paused(db)?);
+        let change = |names: &[String], action: &str, edit: &dyn Fn(&Connection, &mut Digest) -> Result<()>| {
+            db::write(&mut self.site.db()?, |db| {
+                let change = |name: &String| {
+                    let mut digest = open_draft(db, name)?;
+                    edit(db, &mut digest)?;
+                    audit::record(db, actor, action, &digest.user).map(|()| digest)
+                };
+                Ok(Reply::Table(desk.listing(names.iter().map(change).collect::<Result<_>>()?)))
+            })
+        };
+        let (cooled, open) = (Some(now + settings.outreach.cool_down), || digests::select(db, "status = ?", [DRAFT]));
+        match request {
+            OutreachRequest::Watch => may_send.then(|| self.watch_cards(&desk, caller)).transpose().map(drop),
+            OutreachRequest::Scan(period) => {
+                may_send.then(|| self.watch_cards(&desk, caller)).transpose()?;
+                let found = desk.scan(period)?;
+                db::write(&mut self.site.db()?, |db| desk.record(db, &found, may_send && period.is_none()))?;
+                let made = digests::select(
+                    db,
+                    "status = ? OR status = ? AND automatic AND decided >= ?",
+                    rusqlite::params![DRAFT, SENT, now],
+                )?;
+                let (is_empty, any_sent) = (made.is_empty(), made.iter().any(|digest| digest.automatic));
+                reply(Reply::Table(desk.listing(made)))?;
+                match (is_empty, any_sent) {
+                    (true, _) => reply(Reply::Note(
+                        "Nobody needs a mail. Without --from, the scan covers outreach.look_back up to now.".to_owned(),
+                    )),
+                    (_, true) => reply(self.deliver(db)?),
+                    _ => Ok(()),
+                }
+            }
+            OutreachRequest::List { all } => {
+                reply(Reply::Table(desk.listing(if all { digests::select(db, "true", [])? } else { open()? })))
+            }
+            OutreachRequest::Effect => reply(Reply::Table(desk.effect()?)),
+            OutreachRequest::Show { draft } => {
+                let Digest { id, user, status, copy_to, subject, body, .. } = find(db, &draft)?;
+                let address = |user: &str| {
+                    mail::address_of(&settings.mail, people, user).map(|mailbox| mailbox.email.to_string())
+                };
+                let (to, copy) = (address(&user), copy_to.as_deref().and_then(address));
+                let text = format!(
+                    "To: {}\n{}Subject: {subject}\n\n{body}",
+                    to.as_deref().unwrap_or("(no address)"),
+                    copy.as_ref().map(|copy| format!("Cc: {copy}\n")).unwrap_or_default()
+                );
+                let table = Table {
+                    rows: vec![row![id, user, status, to, copy, subject, body]],
+                    ..Table::new(["id", "user", "status", "to", "cc", "subject", "body"])
+                };
+                reply(Reply::Explanation(crate::fairshare::explain::Explanation { text, table }))
+            }
+            OutreachRequest::Edit { subject, body, .. }
+                if [&subject, &body]
+                    .into_iter()
+                    .flatten()
+                    .any(|text| text.trim().is_empty() || text.len() > MAX_TEXT_BYTES) =>
+            {
+                Err(Error::input(
+                    format!("the text is empty or over {} KiB", MAX_TEXT_BYTES >> 10),
+                    "the draft is as it was",
+                ))
+            }
+            OutreachRequest::Edit { draft, subject, body } => reply(change(&[draft], "edit digest", &|db, digest| {
+                digest.subject = subject.as_ref().unwrap_or(&digest.subject).replace(char::is_control, " ");
+                (digest.body, digest.edited) = (body.as_ref().unwrap_or(&digest.body).replace("\r\n", "\n"), true);
+                digest.save(db)
+            })?),
+            OutreachRequest::Dismiss { drafts } => {
+                reply(change(&drafts, "dismiss digest", &|db, digest| digest.decide(db, DISMISSED, now, cooled))?)
+            }
+            OutreachRequest::Snooze { drafts, days } => reply(change(&drafts, "snooze digest", &|db, digest| {
+                digest.decide(db, SNOOZED, now, Some(now + Seconds::DAY * days.into()))
+            })?),
+            OutreachRequest::Send { drafts, all } => {
+                let may_write = |user: &str| desk.is_reachable(user) && !is_left_alone(settings, people, user, "", now);
+                let names = if all {
+                    open()?.into_iter().map(|digest| digest.user).filter(|user| may_write(user)).collect()
+                } else {
+                    drafts
+                };
+                reply(change(&names, "send digest", &|db, digest| match may_write(&digest.user) {
+                    true => digest.send(db, now, now, cooled).map(drop),
+                    false if desk.is_reachable(&digest.user) => Err(Error::input(
+                        format!("{}'s account is closed or exempt; nothing was sent", digest.user),
+                        "dismiss the draft",
+                    )),
+                    false => Err(Error::input(
+                        format!("{} has no address; nothing was sent", digest.user),
+                        "put one in the roster, or set mail.domain",
+                    )),
+                })?)?;
+                reply(self.deliver(db)?)
+            }
+        }
+    }
+}

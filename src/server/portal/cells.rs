@@ -1,0 +1,90 @@
+//! How a column and its cells read on a page. A column's name says what its numbers are.
+
+use serde::Serialize;
+
+use crate::model::units::{figure, grouped, in_words, size_in_words};
+use crate::model::{Bytes, Cell, Seconds};
+
+const LONG_TEXT: usize = 36;
+const MOST_TEXT: usize = 600;
+
+#[derive(Default, Serialize)]
+pub struct Shown {
+    pub text: String,
+    pub class: &'static str,
+    pub href: Option<String>,
+    pub tone: Option<&'static str>,
+    pub part: Option<f64>,
+}
+
+pub fn percent(part: f64) -> String {
+    format!("{:.0} %", 100.0 * part)
+}
+
+pub fn label(column: &str) -> String {
+    let column = column
+        .trim_end_matches("_seconds")
+        .trim_end_matches("_bytes")
+        .replace("core_equivalent_", "core-eq._")
+        .replace("job_id", "job");
+    let word = |word| match word {
+        "cpu" | "gpu" | "rgu" | "pi" | "fs" => word.to_uppercase(),
+        "cpus" | "gpus" => word[..3].to_uppercase() + "s",
+        "mem" => "memory".to_owned(),
+        "efficiency" => "used".to_owned(),
+        other => other.to_owned(),
+    };
+    let words = column.split('_').map(word).collect::<Vec<_>>().join(" ");
+    words.split_at_checked(1).map_or(words.clone(), |(first, rest)| first.to_uppercase() + rest)
+}
+
+fn tone(word: &str) -> &'static str {
+    match word.to_lowercase().as_str() {
+        "completed" | "approved" | "paid" | "sent" | "active" | "fixed" | "better" => "good",
+        "pending" | "draft" | "awaiting approval" | "queried" | "waiting" | "timeout" | "snoozed" | "no change" => {
+            "warn"
+        }
+        "failed" | "out_of_memory" | "node_fail" | "parked" | "unreachable" | "worse" | "closed" => "bad",
+        _ => "plain",
+    }
+}
+
+/// `is_raw` is for the columns of a query, whose names could mean anything.
+pub fn show(column: &str, cell: &Cell, is_raw: bool) -> Shown {
+    let numeric = |text| Shown { text, class: "n", ..Shown::default() };
+    let is_part = ["_efficiency", "utilization", "fullness", "waste_before", "waste_after"]
+        .iter()
+        .any(|ending| column.ends_with(ending));
+    match cell {
+        Cell::Null => Shown::default(),
+        Cell::Text(text) if is_raw || !["state", "status", "effect"].contains(&column) => {
+            let is_time = !is_raw && text.len() == 19 && chrono::NaiveDateTime::parse_from_str(text, "%FT%T").is_ok();
+            let class = if column == "ask_for" {
+                "code"
+            } else if text.len() > LONG_TEXT {
+                "long"
+            } else {
+                ""
+            };
+            let shown = if is_time {
+                text[..16].replace('T', " ")
+            } else {
+                text[..text.floor_char_boundary(MOST_TEXT)].to_owned()
+            };
+            Shown { text: if column == "rules" { shown.replace(',', ", ") } else { shown }, class, ..Shown::default() }
+        }
+        Cell::Text(word) => {
+            Shown { text: word.to_lowercase().replace('_', " "), tone: Some(tone(word)), ..Shown::default() }
+        }
+        Cell::Int(seconds) if !is_raw && column.ends_with("_seconds") => numeric(in_words(Seconds(*seconds))),
+        Cell::Int(bytes) if !is_raw && column.ends_with("_bytes") => numeric(size_in_words(Bytes(*bytes))),
+        Cell::Int(count) if !is_raw && !["id", "import", "line"].contains(&column) => {
+            numeric(grouped(&count.to_string()))
+        }
+        Cell::Float(part) if !is_raw && is_part => Shown { part: Some(*part), ..numeric(percent(*part)) },
+        Cell::Float(part) if !is_raw && column == "pace" => numeric(percent(*part)),
+        Cell::Float(number) if !is_raw && (*number == 0.0 || number.abs() >= 0.1) => numeric(figure(*number)),
+        Cell::Decimal(amount) if !is_raw => numeric(grouped(amount)),
+        other => numeric(crate::reports::table::for_reading(other).into_owned()),
+    }
+}
