@@ -20,6 +20,7 @@ pub mod runner;
 pub mod scheduler;
 pub mod server;
 pub mod site;
+pub mod slurm;
 pub mod store;
 pub mod telemetry;
 pub mod usage;

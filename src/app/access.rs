@@ -159,7 +159,28 @@ impl App {
     }
 
     pub(super) fn sees_all_jobs(&self, caller: &Caller) -> bool {
-        caller.reads_all() || self.site.settings.access.open_job_records
+        caller.reads_all() || self.site.settings.access.open_job_records && !self.is_private("jobs")
+    }
+
+    pub(super) fn hides_usage_from(&self, caller: &Caller) -> bool {
+        !caller.reads_all() && ["usage", "users", "accounts"].iter().any(|kind| self.is_private(kind))
+    }
+
+    /// Where Slurm keeps usage private, only the caller's own places.
+    pub(super) fn visible_shares(
+        &self,
+        caller: &Caller,
+        mut shares: crate::fairshare::Shares,
+    ) -> crate::fairshare::Shares {
+        if self.hides_usage_from(caller) {
+            shares.rows.retain(|row| row.standing.association.key.user == caller.user);
+            shares
+                .rows
+                .iter_mut()
+                .enumerate()
+                .for_each(|(place, row)| (row.standing.above, row.standing.competes_in) = (place, place));
+        }
+        shares
     }
 
     /// Whose job records the caller may read.
@@ -168,7 +189,7 @@ impl App {
             return Ok(Scope::Everything);
         }
         let (people, zone) = (People::load(db, &self.site.settings.people)?, self.site.settings.timezone);
-        let pis = self.groups_of(db, &people, caller)?;
+        let pis = if self.is_private("jobs") { Vec::new() } else { self.groups_of(db, &people, caller)? };
         Ok(Scope::User(caller.user.clone(), (!pis.is_empty()).then(|| Arc::new(Groups { pis, people, zone }))))
     }
 

@@ -22,6 +22,15 @@ impl Client {
         Self { directory, server, opened: Default::default() }
     }
 
+    /// For another thread.
+    pub fn another(&self) -> Self {
+        Self::new(self.directory.clone(), self.server.clone())
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.server.is_some()
+    }
+
     pub fn directory(&self) -> &Path {
         &self.directory
     }

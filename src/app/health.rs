@@ -39,7 +39,7 @@ impl App {
             (
                 "slurm_sync_age_seconds",
                 "Since the records were last in step with Slurm",
-                age(crate::db::marks::get(&db, "slurm records")?.map(|time| time.0)),
+                age(crate::db::marks::get(&db, crate::slurm::records::IN_STEP)?.map(|time| time.0)),
             ),
             (
                 "rows_set_aside",

@@ -10,6 +10,7 @@ mod files;
 mod health;
 mod invoice_request;
 mod invoicing;
+pub mod link;
 mod monthly;
 mod outreach;
 mod people;
@@ -51,13 +52,15 @@ pub struct App {
     pub clock: Clock,
     /// Or why there is none.
     pub queue: Result<std::sync::Arc<queue::Queue>, String>,
+    /// In a service for a Slurm cluster.
+    pub link: Option<std::sync::Arc<link::Link>>,
     /// Whether it answers others, who must not keep it busy for ever.
     pub is_service: bool,
 }
 
 impl App {
     pub fn new(site: Site, clock: Clock) -> Self {
-        Self { site, clock, queue: Err("only `coreyear serve` runs it".to_owned()), is_service: false }
+        Self { site, clock, queue: Err("only `coreyear serve` runs it".to_owned()), link: None, is_service: false }
     }
 
     pub fn handle(&self, caller: &Caller, request: Request, reply: Sink<'_>) -> Result<()> {
@@ -83,6 +86,13 @@ impl App {
             })),
             Request::Strangers { field, names } => {
                 reply(Reply::Names(people::strangers(&db, all_records, field, names)?))
+            }
+            Request::ExplainShare { .. } | Request::Report { report: Report::Utilization { .. }, .. }
+                if self.hides_usage_from(caller) =>
+            {
+                Err(crate::model::Error::Denied(
+                    "Slurm's PrivateData keeps others' usage from you; `sshare` shows your own".to_owned(),
+                ))
             }
             Request::Usage(query) => self.usage(&db, &own_records()?, &query, reply),
             Request::Report { cluster, period, report } => reply(self.report(
@@ -118,6 +128,7 @@ impl App {
             Request::Outreach(request) => self.outreach_request(&db, caller, actor, request, reply),
             Request::Monthly(request) => self.monthly_request(&db, caller, actor, request, reply),
             Request::Telemetry(request) => self.telemetry_request(db, request)?.map_or(Ok(()), reply),
+            Request::Slurm(request) => self.slurm_request(request, reply),
             Request::View(view) => self.view(&db, caller, view, reply),
             Request::Job { cluster, id } => {
                 reply(Reply::Job(Box::new(self.job_detail(&db, caller, cluster.as_deref(), &id)?)))
@@ -140,13 +151,16 @@ impl App {
                 reply(Reply::Table(backtest::table(&jobs)))
             }
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
-            Request::Shares { cluster, at, detail } => reply(Reply::Shares(fairshare::shares_at(
-                &all_records()?,
-                &db,
-                &self.cluster(&db, cluster.as_deref())?,
-                at.unwrap_or(now),
-                detail,
-            )?)),
+            Request::Shares { cluster, at, detail } => {
+                let shares = fairshare::shares_at(
+                    &all_records()?,
+                    &db,
+                    &self.cluster(&db, cluster.as_deref())?,
+                    at.unwrap_or(now),
+                    detail,
+                )?;
+                reply(Reply::Shares(self.visible_shares(caller, shares)))
+            }
             Request::ExplainShare { cluster, user, account } => {
                 let (cluster, user) = (&self.cluster(&db, cluster.as_deref())?, user.as_ref().unwrap_or(&caller.user));
                 reply(Reply::Explanation(explain::explain(

@@ -167,13 +167,18 @@ impl App {
         let jobs = desk.idle_jobs()?;
         let mut steps = desk.steps(desk.db, &jobs)?;
         steps.retain(|(idle, stage)| {
-            let id = JobNumber(idle.job.number(Field::RawId).unwrap_or(0)).into();
+            let (number, id) = (JobNumber(idle.job.number(Field::RawId).unwrap_or(0)), idle.job.job_id());
             let filter =
                 Filter { users: Vec::from_iter(idle.job.text(Field::User).map(str::to_owned)), ..Filter::id(id) };
             let denied = &mut |_| Err(Error::Worded(String::new()));
             let cancel = QueueRequest::Act { filter, action: Action::Control(Control::Cancel) };
             *stage != idle::CANCELLED
-                || idle.cluster == desk.clusters[0].name && self.handle_queue(caller, cancel, denied).is_ok()
+                || idle.cluster == desk.clusters[0].name
+                    && match &self.link {
+                        Some(link) => link.cancel_idle(self, number),
+                        None => self.handle_queue(caller, cancel, denied),
+                    }
+                    .is_ok()
         });
         if steps.is_empty() {
             return Ok(());

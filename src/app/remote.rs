@@ -134,6 +134,7 @@ pub fn call(directory: &Path, request: &Request, reply: Sink<'_>) -> Result<()> 
 }
 
 /// A service on another machine. Without a token, MUNGE vouches for the caller.
+#[derive(Clone)]
 pub struct Server {
     pub url: String,
     pub token: Option<String>,

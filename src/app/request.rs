@@ -26,6 +26,7 @@ pub enum Request {
     Monthly(super::MonthlyRequest),
     Telemetry(super::TelemetryRequest),
     View(super::View),
+    Slurm(super::link::SlurmRequest),
     /// With no cluster, of them all.
     Efficiency {
         cluster: Option<String>,
@@ -157,6 +158,7 @@ impl Request {
             Self::Queue(request) => request.needs(),
             Self::Invoice(request) => request.needs(),
             Self::Role(request) => request.needs(),
+            Self::Slurm(request) => request.needs(),
             Self::Access(request) => request.needs(),
             Self::Outreach(request) => request.needs(),
             Self::Monthly(request) => request.needs(),

@@ -67,7 +67,9 @@ impl Viewer<'_> {
 
     /// `None` where this service does not have the cluster's queue.
     fn ask_queue(&self, request: QueueRequest) -> Result<Option<Vec<QueueReply>>> {
-        if self.app.queue.is_err() || self.app.site.settings.clusters[0].name != self.cluster.name {
+        if self.app.queue.is_err() && self.app.link.is_none()
+            || self.app.site.settings.clusters[0].name != self.cluster.name
+        {
             return Ok(None);
         }
         let mut replies = Vec::new();
@@ -310,7 +312,12 @@ impl Viewer<'_> {
                 factor
             ]
         };
-        let rows = fairshare::shares_at(&self.all, self.db, &self.cluster, self.now, Detail::default())?
+        let rows = self
+            .app
+            .visible_shares(
+                self.caller,
+                fairshare::shares_at(&self.all, self.db, &self.cluster, self.now, Detail::default())?,
+            )
             .rows
             .into_iter()
             .map(row)
@@ -388,6 +395,8 @@ impl App {
         };
         let table = match view {
             View::Jobs(cluster, search) => return of(cluster)?.jobs(search, reply),
+            View::Nodes(_) | View::Gpus(_) if self.is_private("nodes") && !caller.reads_all() => Table::new(["node"]),
+            View::Days(..) if self.hides_usage_from(caller) => Table::new(["day"]),
             View::Queue(cluster, user) => of(cluster)?.queue(user)?,
             View::Nodes(cluster) => of(cluster)?.nodes()?,
             View::Gpus(cluster) => of(cluster)?.gpus()?,

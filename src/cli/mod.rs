@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::render::Output;
+use crate::app::link::SlurmRequest;
 use crate::app::{AccessRequest, Client, DelegateRequest, Request, StoreRequest, TokenRequest, WORKER_COMMAND, remote};
 use crate::compat::{self, entry};
 use crate::model::Result;
@@ -77,6 +78,9 @@ enum Command {
     Notices(billing::Notices),
     #[command(flatten)]
     Support(support::Command),
+    /// The link to a real Slurm: sync, plan, changes, revert and reconcile
+    #[command(subcommand)]
+    Slurm(Slurm),
     /// Sample this node, and send the samples to the service
     Collect(collect::Collect),
     /// Print a one-time link that signs you in to the portal
@@ -110,6 +114,14 @@ enum Command {
     Audit,
 }
 
+#[derive(Subcommand)]
+enum Slurm {
+    #[command(flatten)]
+    Ask(SlurmRequest),
+    /// Compare our totals and fair-share with sreport's and sshare's, and say why they differ [default: the last week]
+    Reconcile(period::Dates),
+}
+
 /// Runs the command that the process was started as, and gives its exit status.
 pub fn main() -> u8 {
     entry::main(|name| compat::commands().find(|command| command.name == name), own_command)
@@ -126,7 +138,7 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
     let show = |request| render::replies(&client, request, output).map(|()| 0);
     match command {
         Command::Demo(demo) => demo.run().map(|()| 0),
-        Command::Init(init) => init.run(client.directory()).map(|()| 0),
+        Command::Init(init) => init.run(&client).map(|()| 0),
         Command::Links { directory } => setup::links(&directory).map(|()| 0),
         Command::Ingest(ingest) => ingest.run(&client, output),
         Command::Imports(imports) => imports.run(&client, output),
@@ -159,6 +171,8 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
             let server = server.map(|server| remote::Server { token: token.or(server.token), ..server });
             collect.run(&Client::new(client.directory().to_owned(), server)).map(|()| 0)
         }
+        Command::Slurm(Slurm::Ask(request)) => show(Request::Slurm(request)),
+        Command::Slurm(Slurm::Reconcile(dates)) => show(Request::Slurm(SlurmRequest::Reconcile(dates.read(&client)?))),
         Command::Login { user } => show(Request::Access(AccessRequest::Link { user })),
         Command::Tokens(request) => show(Request::Access(AccessRequest::Token(request))),
         Command::Delegates(request) => show(Request::Access(AccessRequest::Delegate(request))),

@@ -31,8 +31,17 @@ pub fn main(find: Find, own_command: fn(Vec<OsString>) -> Result<u8>) -> u8 {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let (name, outcome) = match look_alike(find, &arguments) {
         Some((command, data, rest)) => {
-            let rest: Vec<String> = rest.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-            (command.name, (command.run)(&client(data), &rest))
+            let (client, words): (_, Vec<String>) =
+                (client(data), rest.iter().map(|argument| argument.to_string_lossy().into_owned()).collect());
+            let outcome = match super::queue::through::Real::of(&client) {
+                _ if std::env::var_os(crate::slurm::CALLED_BY_US).is_some() => Err(Error::Worded(format!(
+                    "this {} is Coreyear's own; set slurm.bin to where Slurm's is",
+                    command.name
+                ))),
+                Some(real) => real.run(command, &client, rest, &words),
+                None => (command.run)(&client, &words),
+            };
+            (command.name, outcome)
         }
         None => ("coreyear", own_command(arguments)),
     };

@@ -25,6 +25,7 @@ const MIGRATIONS: &[&[&str]] = &[
         include_str!("../../sql/migrations/2/access.sql"),
         include_str!("../../sql/migrations/2/mail.sql"),
         include_str!("../../sql/migrations/2/outreach.sql"),
+        include_str!("../../sql/migrations/2/slurm.sql"),
         include_str!("../../sql/migrations/2/telemetry.sql"),
     ],
 ];

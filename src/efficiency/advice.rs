@@ -159,7 +159,7 @@ pub fn explain(Blame { finding, case, jobs, .. }: &Blame, needs: &Needs) -> Advi
         }
         Rule::TimeLimit => (
             format!("It asked for {} and ran for {}. The longest of its kind ran for {}.", in_words(limit), in_words(case.seconds), in_words(needs.longest())),
-            format!("A job with a shorter limit fits into gaps, and starts sooner.{}", if advised.time.is_some() { "" } else { " Ask for what you expect, and half as much again." }),
+            format!("A job with a shorter limit fits into gaps, and starts sooner.{}", if advised.time.is_some() { "" } else { " Ask for what you expect, and some more." }),
             right_size,
         ),
         Rule::ShortJobs => (

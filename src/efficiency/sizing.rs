@@ -17,7 +17,7 @@ const LEAST_MEMORY: Bytes = Bytes::from_mib(256);
 const RUNS_FOR_A_LIMIT: i64 = 10;
 const SHORTEST_TELLING_RUN: Seconds = Seconds(900);
 const LONGEST_OVER_MEAN: i64 = 3;
-const TIME_HEADROOM: f64 = 1.5;
+const TIME_HEADROOM: f64 = 2.0;
 const CPU_HEADROOM: f64 = 1.25;
 
 /// The completed runs that had one time limit.
@@ -117,7 +117,7 @@ impl Needs {
                 total_seconds: seconds,
                 longest_seconds: seconds,
             })),
-            most_asked_bytes: job.number(Field::AllocMem).filter(|_| completed).unwrap_or(0),
+            most_asked_bytes: job.number(Field::AllocMem).filter(|_| completed && job.has(Field::PeakMem)).unwrap_or(0),
             longest_seconds: seconds,
             with_memory: (completed && job.has(Field::PeakMem)).into(),
             most_bytes: memory_needed(job).map(|need| need.0).max(ran_out).unwrap_or(0),

@@ -31,7 +31,7 @@ impl Desk<'_> {
     fn idle_on(&self, cluster: &Cluster) -> Result<Vec<IdleJob>> {
         let (inventory, rules, mut jobs, mut holdings) =
             (Inventory::of(cluster), &cluster.waste, Vec::new(), Vec::new());
-        let fields = Holding::FIELDS.with(FieldSet::of(&[
+        let fields = Holding::FIELDS.with(Record::ID).with(FieldSet::of(&[
             Field::JobId,
             Field::JobName,
             Field::User,

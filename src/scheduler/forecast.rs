@@ -17,7 +17,7 @@ pub struct Forecast {
     pub cpus: i64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Explanation {
     pub view: JobView,
     /// Why the settings no longer allow it.
@@ -69,13 +69,13 @@ impl Scheduler {
         let ahead = ahead().take(JOBS_AHEAD_SHOWN).filter_map(|(_, waiting)| self.view(waiting.number, true)).collect();
         let mut explanation =
             Explanation { view, refusal: None, ahead_count, ahead, soonest: None, alternatives: Vec::new() };
-        let (job, mut spec) = (entry.job.clone(), entry.job.spec.as_ref().clone());
+        let (job, spec) = (entry.job.clone(), entry.job.spec.as_ref().clone());
         let mut choices = entry.terms.iter().flat_map(|terms| &terms.choices);
         let ends_with_a_job = choices.any(|choice| {
             self.limit_reached(choice).is_some() && !self.over_budget.contains_key(&choice.association.account)
         });
         match explanation.view.wait {
-            Wait::Impossible => explanation.refusal = self.terms(&mut spec).err(),
+            Wait::Impossible => explanation.refusal = self.refusal_of(number),
             Wait::Limit { .. } if !ends_with_a_job => {}
             Wait::Resources | Wait::Priority | Wait::Maintenance | Wait::NodesClosed | Wait::Limit { .. } => {
                 explanation.soonest = self.forecast_for(&job, spec).map(|forecast| forecast.start);

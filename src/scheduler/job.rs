@@ -109,6 +109,8 @@ sparse! {
         pub penalty: u32,
         /// The part of that which is for its owner's persistent waste.
         pub waste_penalty: u32,
+        /// Of a job that Slurm holds: its site factor there.
+        pub site_factor: i64,
         pub begin: Option<Timestamp>,
         pub deadline: Option<Timestamp>,
         pub array: String,
@@ -189,6 +191,8 @@ sparse! {
         pub cores: i64,
         pub notice: Option<Notice>,
         pub stopping: Option<Stopping>,
+        /// Only Slurm suspends jobs.
+        pub is_suspended: bool,
     }
 }
 
@@ -275,6 +279,7 @@ impl Job {
         match (&self.outcome, &self.run) {
             (Some(outcome), _) => outcome.state,
             (None, Some(run)) if run.stopping.is_some() => State::Completing,
+            (None, Some(run)) if run.is_suspended => State::Suspended,
             (None, Some(_)) => State::Running,
             (None, None) => State::Pending,
         }

@@ -133,6 +133,7 @@ impl Scheduler {
             cores: shape::cores(&self.machine, placement),
             notice: None,
             stopping: None,
+            is_suspended: false,
         };
         if let Some(entry) = self.jobs.get_mut(&number) {
             (entry.job.run, entry.job.priority) = (Some(Box::new(run)), priority);

@@ -47,7 +47,7 @@ impl Factors {
 impl Spec {
     /// The factors' points, less what its owner and the site take off.
     pub fn adjusted(&self, points: f64) -> f64 {
-        (points - f64::from(self.nice) - f64::from(self.penalty)).max(1.0)
+        (points + self.site_factor as f64 - f64::from(self.nice) - f64::from(self.penalty)).max(1.0)
     }
 }
 

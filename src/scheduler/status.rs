@@ -32,6 +32,8 @@ pub enum Wait {
     NodesClosed,
     Resources,
     Priority,
+    /// A reason of Slurm's that we have no words for.
+    BySlurm(String),
 }
 
 impl Wait {
@@ -46,7 +48,7 @@ impl Wait {
             Self::Begin => "BeginTime",
             Self::ArrayThrottle => "JobArrayTaskLimit",
             Self::Impossible => "BadConstraints",
-            Self::Limit { reason, .. } => reason,
+            Self::Limit { reason, .. } | Self::BySlurm(reason) => reason,
             Self::Maintenance => "ReqNodeNotAvail, Reserved for maintenance",
             Self::NodesClosed => "ReqNodeNotAvail",
             Self::Resources => "Resources",
@@ -142,6 +144,11 @@ impl Scheduler {
     /// What a job that has not been submitted would ask for.
     pub fn request_of(&mut self, spec: &Spec) -> Option<Arc<Tres>> {
         Some(self.terms(&mut spec.clone()).ok()?.choices.first()?.requested.clone())
+    }
+
+    /// Why the settings do not allow a job that the core holds.
+    pub fn refusal_of(&mut self, number: JobNumber) -> Option<super::Refusal> {
+        self.terms(&mut self.job(number)?.spec.as_ref().clone()).err()
     }
 
     /// The association whose fair-share the job draws on.

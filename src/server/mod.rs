@@ -55,7 +55,14 @@ impl Service {
         crate::reports::Templates::load(&site)?;
         let fixed = |site: &Site| {
             let (settings, server) = (&site.settings, site.settings.server.clone());
-            (settings.timezone, settings.clusters[0].name.clone(), server.listen, server.certificate, server.key)
+            (
+                settings.timezone,
+                settings.clusters[0].name.clone(),
+                settings.clusters[0].slurm.is_some(),
+                server.listen,
+                server.certificate,
+                server.key,
+            )
         };
         let misfit = presets::this_machine()
             .map(|(cpus, memory)| scheduling::misfit(&site.settings.clusters[0], cpus, memory))?;
@@ -65,7 +72,7 @@ impl Service {
         }
         old.queue.iter().try_for_each(|queue| queue.reconfigure(site.clone()))?;
         *self.app.write().unwrap_or_else(PoisonError::into_inner) =
-            Arc::new(App { site, queue: old.queue.clone(), ..*old });
+            Arc::new(App { site, queue: old.queue.clone(), link: old.link.clone(), ..*old });
         Ok(())
     }
 
@@ -112,7 +119,9 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
         Ok(runner) => Ok(Arc::new(start_queue(&site, runner)?)),
         Err(why) => Err(why).inspect_err(|why| eprintln!("The queue is off: {why}.")),
     };
-    let app = App { site: site.clone(), clock: Clock::System, queue: queue.clone(), is_service: true };
+    crate::slurm::mark_directory(&site)?;
+    let link = site.settings.clusters[0].slurm.as_ref().map(|_| Arc::default());
+    let app = App { site: site.clone(), clock: Clock::System, queue: queue.clone(), link, is_service: true };
     let service = Arc::new(Service {
         app: RwLock::new(Arc::new(app)),
         rates: Default::default(),
@@ -155,6 +164,9 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     drop(stop);
     let _ = fs::remove_file(&path);
     let queue = queue.as_ref().map_or(Ok(()), |queue| queue.stop());
+    let app = service.app();
+    timers::Trouble::default()
+        .note("clearing our changes in Slurm", app.link.as_ref().map_or(Ok(()), |link| link.stop(&app)));
     store::flush(&site)?;
     // But for the outbox's, since a message that is cut off is parked.
     let _ = lanes.next().map(std::thread::JoinHandle::join);

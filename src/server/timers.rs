@@ -38,12 +38,26 @@ fn draft_invoices(app: &App) -> Result<()> {
     marks::set(&db, &mark, now)
 }
 
+fn slurm_poll(settings: &Settings) -> Seconds {
+    settings.clusters[0].slurm.as_ref().map_or(Seconds::HOUR, |link| link.poll)
+}
+
 /// Each list has a thread, so that a slow mail server or Prometheus holds up nothing else.
-pub const LANES: [&[Timer]; 4] = [
+pub const LANES: [&[Timer]; 6] = [
     &[Timer {
         name: "outbox",
         every: |_| Seconds(1),
         run: |app| crate::mail::deliver(&app.site, &app.site.db()?, app.clock).map(drop),
+    }],
+    &[Timer {
+        name: "Slurm's queue",
+        every: slurm_poll,
+        run: |app| app.link.as_ref().map_or(Ok(()), |link| link.poll_queue(app)),
+    }],
+    &[Timer {
+        name: "Slurm's records",
+        every: slurm_poll,
+        run: |app| app.link.as_ref().map_or(Ok(()), |link| link.poll_records(app).map(drop)),
     }],
     &[Timer {
         name: "prometheus",

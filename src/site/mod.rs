@@ -22,6 +22,7 @@ pub mod server;
 pub mod settings;
 pub mod sheet;
 pub mod slurm_conf;
+pub mod slurm_link;
 pub mod support;
 pub mod tree;
 pub mod waste;

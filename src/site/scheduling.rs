@@ -216,6 +216,9 @@ pub(super) fn check(cluster: &Cluster) -> Result<(), String> {
 
 /// Why this machine cannot run the cluster's jobs, if it cannot.
 pub fn misfit(cluster: &Cluster, cpus: usize, memory: crate::model::Bytes) -> Option<String> {
+    if cluster.slurm.is_some() {
+        return Some("Slurm runs this cluster's jobs".to_owned());
+    }
     let hosts: Vec<String> = cluster.nodes.iter().flat_map(|group| group.hosts()).collect();
     if hosts.is_empty() || cluster.partitions.is_empty() {
         return Some("the settings declare no nodes or no partitions".to_owned());

@@ -106,6 +106,9 @@ pub struct Cluster {
     pub measures: Measures,
     #[serde(default, skip_serializing_if = "Waste::is_default")]
     pub waste: Waste,
+    /// Only the first cluster may have it.
+    #[serde(default)]
+    pub slurm: Option<super::slurm_link::SlurmLink>,
     #[serde(default, rename = "node", skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeGroup>,
     #[serde(default, rename = "partition", skip_serializing_if = "Vec::is_empty")]
@@ -237,6 +240,10 @@ impl Settings {
             }
             scheduling::check(cluster)?;
             cluster.waste.check()?;
+            match &cluster.slurm {
+                Some(_) if index > 0 => return Err("only the first [[cluster]] may have [cluster.slurm]".to_owned()),
+                link => link.iter().try_for_each(|link| link.check())?,
+            }
             let mut lists = cluster
                 .nodes
                 .iter()

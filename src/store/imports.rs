@@ -92,6 +92,11 @@ impl Import {
         }
     }
 
+    /// For records that flow in all day: they are merged as any others, but not logged, and cannot be undone.
+    pub fn commit_unlogged(self, site: &Site, record: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
+        Writer::wait_for_turn(site)?.commit(self.spool, Purpose::Flush, |db, _| record(db)).map(drop)
+    }
+
     pub fn commit(self, site: &Site, actor: Actor<'_>) -> Result<Receipt> {
         let Self { spool, sources, events, readings, samples, mut set_aside, retried } = self;
         let writer = Writer::wait_for_turn(site)?;

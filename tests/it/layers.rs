@@ -1,11 +1,12 @@
 use std::path::Path;
 
-const ORDER: [&str; 21] = [
+const ORDER: [&str; 22] = [
     "model",
     "db",
     "site",
     "store",
     "ingest",
+    "slurm",
     "fairshare",
     "usage",
     "telemetry",

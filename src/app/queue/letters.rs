@@ -75,7 +75,7 @@ pub(super) fn on_time_used(job: &Job, period: Period) -> impl Iterator<Item = Me
 }
 
 /// A warning goes out whatever mail the job asked for.
-pub(super) fn on_notice(core: &Scheduler, job: &Job, zone: Zone) -> Option<Message> {
+pub fn on_notice(core: &Scheduler, job: &Job, zone: Zone) -> Option<Message> {
     let notice = job.live_run()?.notice?;
     let why = match (notice.cause, core.policy().cluster.queue.core_cap) {
         (Cause::CoreCap, Some(cap)) => {

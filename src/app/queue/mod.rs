@@ -2,12 +2,12 @@
 
 mod budgets;
 mod engine;
-mod letters;
+pub(super) mod letters;
 mod records;
 mod request;
 mod saved;
 mod shares;
-mod why;
+pub(super) mod why;
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -126,6 +126,7 @@ impl Queue {
             group,
             penalty: 0,
             waste_penalty: 0,
+            site_factor: 0,
             estimate: None,
             ..spec
         })
@@ -178,7 +179,7 @@ fn within_size(text: &impl serde::Serialize) -> Result<(), Refusal> {
 }
 
 /// Everyone sees who waits for what; only those who may read a job's record see its paths and notes.
-fn veil(view: &mut JobView, only_of: Option<&str>) {
+pub(super) fn veil(view: &mut JobView, only_of: Option<&str>) {
     if only_of.is_some_and(|user| user != view.job.spec.user) {
         let spec = std::sync::Arc::make_mut(&mut view.job.spec);
         for text in [
@@ -197,6 +198,9 @@ fn veil(view: &mut JobView, only_of: Option<&str>) {
 
 impl App {
     pub(super) fn handle_queue(&self, caller: &Caller, request: QueueRequest, reply: Sink<'_>) -> Result<()> {
+        if let Some(link) = &self.link {
+            return link.answer(self, caller, request, reply);
+        }
         let queue = self.queue.as_ref().map_err(|why| Error::Worded(format!("the queue is off: {why}")))?;
         let narrow = |mut filter: Filter| {
             filter.users.extend(filter.mine.then(|| caller.user.clone()));
@@ -240,6 +244,7 @@ impl App {
                     .try_for_each(|(id, denial)| reply(Reply::Queue(QueueReply::Denied(id, denial))));
             }
             QueueRequest::Why(id) => return reply(Reply::Explanation(queue.read(move |engine| engine.why(&id))??)),
+            QueueRequest::Touched { .. } | QueueRequest::Hint(_) => return Ok(()),
             QueueRequest::Cluster => QueueReply::Cluster(Box::new(queue.read(|engine| engine.cluster())?)),
             QueueRequest::Accounts(user) => {
                 QueueReply::Accounts(queue.read(move |engine| engine.core.accounts_of(&user))?)

@@ -78,6 +78,12 @@ pub enum QueueRequest {
         action: Action,
     },
     Why(JobId),
+    /// On a Slurm cluster: the caller has changed their jobs.
+    Touched {
+        is_yet_to_happen: bool,
+    },
+    /// On a Slurm cluster: what a job that is being submitted could ask for instead.
+    Hint(Box<Spec>),
     Cluster,
     /// The accounts that a user may submit under.
     Accounts(String),
@@ -100,7 +106,9 @@ impl QueueRequest {
                 (Role::User, Power::Change)
             }
             // Releasing, requeueing or changing a job can start it too.
-            Self::Submit { .. } | Self::Test(_) | Self::Act { .. } => (Role::User, Power::Login),
+            Self::Submit { .. } | Self::Test(_) | Self::Touched { .. } | Self::Hint(_) | Self::Act { .. } => {
+                (Role::User, Power::Login)
+            }
         }
     }
 }

@@ -72,6 +72,10 @@ fn waiting_for(explanation: &Explanation, moment: Moment) -> String {
             explanation.refusal.as_ref().map_or("", |refusal| &refusal.help)
         ),
         Wait::Limit { words, .. } => format!("is waiting on a limit: {words}"),
+        Wait::BySlurm(reason) if reason == "None" => "has not yet been looked at by Slurm's scheduler".to_owned(),
+        Wait::BySlurm(reason) => {
+            format!("is held back by Slurm, which says {reason}; `man squeue` explains its reasons")
+        }
         Wait::Maintenance => format!(
             "is waiting until after maintenance, because it would not end before that begins. It needs {}",
             request(view)
@@ -93,6 +97,7 @@ fn advantage(other: &JobView, own: &JobView, cluster: &Cluster) -> String {
     let points = |view: &JobView| {
         let spec = &view.job.spec;
         let by_hand = [
+            ("this site's own shares", spec.site_factor as f64),
             ("not being lowered with --nice", -f64::from(spec.nice)),
             (
                 "not asking for far more memory than it uses",
@@ -119,7 +124,7 @@ fn advantage(other: &JobView, own: &JobView, cluster: &Cluster) -> String {
     }
 }
 
-pub(super) fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> Answer {
+pub fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> Answer {
     let view = &explanation.view;
     let mut lines = vec![("waiting_for", waiting_for(explanation, moment))];
     let penalties = [

@@ -194,5 +194,9 @@ pub fn debugjob(client: &Client, arguments: &[String]) -> Result<u8> {
     eprintln!("debugjob: asking for {nodes} whole node(s) for {time}");
     let own = [format!("--partition={}", settings.partition), format!("--nodes={nodes}"), format!("--time={time}")];
     let fixed = ["--exclusive", "--mem=0", "--job-name=debugjob"].map(str::to_owned);
-    salloc(client, &[&own, &fixed, rest].concat())
+    let arguments = [&own, &fixed, rest].concat();
+    match super::through::Real::of(client) {
+        Some(real) => real.interactively(client, "salloc", &Vec::from_iter(arguments.iter().map(Into::into))),
+        None => salloc(client, &arguments),
+    }
 }

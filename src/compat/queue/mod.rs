@@ -14,6 +14,7 @@ mod sprio;
 mod squeue;
 mod step;
 mod terminal;
+pub mod through;
 
 use std::io::Write;
 use std::time::Duration;

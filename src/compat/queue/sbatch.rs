@@ -51,6 +51,50 @@ fn script(parsed: &Parsed) -> Result<Vec<u8>, Misuse> {
     }
 }
 
+/// The job, all of its options, and its script.
+fn read(client: &Client, specs: &[options::Spec], given: Parsed) -> Result<Result<Submission, Misuse>> {
+    let path = given.operands.first().map(Path::new);
+    let name = path
+        .and_then(Path::file_name)
+        .map_or(if given.has("wrap") { "wrap" } else { "sbatch" }.into(), |name| name.to_string_lossy());
+    let (in_script, script) =
+        match script(&given).and_then(|script| Ok((directives::read(&name, &script, specs)?, script))) {
+            Ok(read) => read,
+            Err(misuse) => return Ok(Err(misuse)),
+        };
+    let mut spec = match job_options::spec(client, &[&in_script, &job_options::from_variables("SBATCH"), &given])? {
+        Ok(spec) => spec,
+        Err(misuse) => return Ok(Err(misuse)),
+    };
+    if spec.name.is_empty() {
+        spec.name = name.into_owned();
+    }
+    spec.command =
+        path.and_then(|path| std::path::absolute(path).ok()).unwrap_or_default().to_string_lossy().into_owned();
+    Ok(Ok((spec, Parsed { options: [in_script.options, given.options].concat(), operands: given.operands }, script)))
+}
+
+/// Workflow tools read standard error along with the number.
+fn is_read_by_person(parsed: &Parsed) -> bool {
+    !parsed.has("quiet") && (!parsed.has("parsable") || std::io::IsTerminal::is_terminal(&std::io::stderr()))
+}
+
+/// For a submission that goes to Slurm: the job to hint about, or what is wrong with it. A script that can be read
+/// only once is left for Slurm.
+pub fn examine(client: &Client, arguments: &[String]) -> Option<Result<Spec, String>> {
+    let specs = job_options::with(OPTIONS);
+    let given = options::parse("sbatch", &specs, arguments, Operands::EndOptions).ok()?;
+    given
+        .operands
+        .first()
+        .map_or(given.has("wrap"), |path| Path::new(path).is_file() && !path.starts_with("/dev/"))
+        .then_some(())?;
+    match read(client, &specs, given).ok()? {
+        Ok((spec, parsed, _)) => is_read_by_person(&parsed).then_some(Ok(spec)),
+        Err(Misuse(_, message)) => Some(Err(message)),
+    }
+}
+
 pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     let specs = job_options::with(OPTIONS);
     let given = match super::parse("sbatch [OPTION...] [SCRIPT [ARGUMENT...]]", &specs, arguments, Operands::EndOptions)
@@ -59,26 +103,10 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         Ok(None) => return Ok(0),
         Err(error) => return fail(255, error),
     };
-    let path = given.operands.first().map(Path::new);
-    let name = path
-        .and_then(Path::file_name)
-        .map_or(if given.has("wrap") { "wrap" } else { "sbatch" }.into(), |name| name.to_string_lossy());
-    let misused = |Misuse(status, message)| fail(status, format!("sbatch: {message}"));
-    let read = script(&given).and_then(|script| Ok((directives::read(&name, &script, &specs)?, script)));
-    let (in_script, script) = match read {
+    let (spec, parsed, script) = match read(client, &specs, given)? {
         Ok(read) => read,
-        Err(misuse) => return misused(misuse),
+        Err(Misuse(status, message)) => return fail(status, format!("sbatch: {message}")),
     };
-    let mut spec = match job_options::spec(client, &[&in_script, &job_options::from_variables("SBATCH"), &given])? {
-        Ok(spec) => spec,
-        Err(misuse) => return misused(misuse),
-    };
-    if spec.name.is_empty() {
-        spec.name = name.into_owned();
-    }
-    spec.command =
-        path.and_then(|path| std::path::absolute(path).ok()).unwrap_or_default().to_string_lossy().into_owned();
-    let parsed = Parsed { options: [in_script.options, given.options].concat(), operands: given.operands };
     if parsed.has("test-only") {
         return test(client, "sbatch", spec);
     }
@@ -100,10 +128,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         (false, true) => print(&format!("Submitted batch job {number} on cluster {cluster}\n")),
         (false, false) => print(&format!("Submitted batch job {number}\n")),
     }?;
-    // Workflow tools read standard error along with the number.
-    let is_read_by_person =
-        !parsed.has("quiet") && (!parsed.has("parsable") || std::io::IsTerminal::is_terminal(&std::io::stderr()));
-    hint.into_iter().filter(|_| is_read_by_person).for_each(|hint| eprintln!("sbatch: hint: {hint}"));
+    hint.into_iter().filter(|_| is_read_by_person(&parsed)).for_each(|hint| eprintln!("sbatch: hint: {hint}"));
     if parsed.has("wait") { wait(client, number) } else { Ok(0) }
 }
 
@@ -157,3 +182,6 @@ fn wait(client: &Client, number: JobNumber) -> Result<u8> {
         })
     })
 }
+
+/// The job, its options with those of its script, and the script.
+type Submission = (Spec, Parsed, Vec<u8>);

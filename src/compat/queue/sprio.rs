@@ -64,7 +64,7 @@ const FIELDS: &[Field<Row>] = &[
     field('n', "", "QOSNAME", |row| row.of_job(|job| job.spec.qos.clone())),
     field('Y', "", "PRIORITY", |row| row.of_job(|job| job.priority.to_string())),
     field('y', "", "PRIORITY", |row| row.of_job(|job| format!("{:.14}", job.spec.adjusted(row.factors.points(&row.weights)) / f64::from(u32::MAX)))),
-    field('S', "", "SITE", |row| row.job.as_ref().map_or(1, |job| -i64::from(job.spec.penalty)).to_string()),
+    field('S', "", "SITE", |row| row.job.as_ref().map_or(1, |job| job.spec.site_factor - i64::from(job.spec.penalty)).to_string()),
     field('N', "", "NICE", |row| row.of_job(|job| job.spec.nice.to_string())),
     field('A', "", "AGE", |row| row.points(0)),
     field('B', "", "ASSOC", |row| row.points(1)),

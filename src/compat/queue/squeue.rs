@@ -44,7 +44,7 @@ const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const STARTS: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 const OWN: &str = "JobID:.15 ,UserName:.8 ,Account:.12 ,Name:.14 ,StateCompact:.3 ,TimeLeft:.10 ,NumNodes:.5 ,NumCPUs:.4 ,\
                    Gres:.10 ,MinMem:.7 ,Where:";
-const UNFINISHED: [State; 3] = [State::Pending, State::Running, State::Completing];
+const UNFINISHED: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
 
 /// A job, or the waiting tasks of an array.
 pub(super) struct Row {

@@ -247,6 +247,7 @@ pub fn account(page: &mut Page<'_>) -> Result<()> {
         Err(Error::Input { .. }) => {
             page.text("You have no place in the share tree yet. One comes with your first job.")
         }
+        Err(Error::Denied(why)) => page.text(&why),
         Err(other) => return Err(other),
     }
     monthly_usage(page, ("user", &me))?;

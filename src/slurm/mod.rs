@@ -1,0 +1,169 @@
+//! The only code that runs Slurm's commands. They get their arguments one by one, never through a shell.
+
+pub mod changes;
+pub mod config;
+pub mod queue;
+pub mod records;
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use wait_timeout::ChildExt;
+
+use crate::model::{Error, Result, Seconds};
+use crate::site::slurm_link::SlurmLink;
+
+/// Set for the commands that we run, so that one of ours that hides behind a script can tell, and refuse.
+pub const CALLED_BY_US: &str = "COREYEAR_CALLS_SLURM";
+/// In the data directory, for all to read: it tells our links that the cluster is Slurm's, and where its commands are.
+pub const MARKER_FILE: &str = "slurm.bin";
+const KEPT_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "HOME"];
+
+/// The first of that name in `bin`, or else on the path, that is not one of our links.
+pub fn find(name: &str, bin: Option<&Path>) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_slurms = |program: &PathBuf| {
+        let real = program
+            .canonicalize()
+            .ok()
+            .filter(|real| real.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0));
+        real.is_some_and(|real| !real.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"coreyear"))
+    };
+    let directories = bin
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .filter(|directory| directory.is_absolute());
+    directories.map(|directory| directory.join(name)).find(is_slurms)
+}
+
+/// Writes or removes [`MARKER_FILE`], as the settings say.
+pub fn mark_directory(site: &crate::site::Site) -> Result<()> {
+    let path = site.directory.join(MARKER_FILE);
+    let Some(link) = &site.settings.clusters[0].slurm else {
+        std::fs::remove_file(path).ok();
+        return Ok(());
+    };
+    crate::site::directory::write_whole(
+        &path,
+        link.bin.as_deref().unwrap_or(Path::new("")).as_os_str().as_encoded_bytes(),
+    )?;
+    Ok(std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o644))?)
+}
+
+pub fn not_found(name: &str) -> Error {
+    Error::input(
+        format!("Slurm's {name} is not on the path"),
+        "add its directory to PATH, or set slurm.bin; our own links do not count",
+    )
+}
+
+/// Between cells. A job's name may hold anything but this, which its owner cannot know.
+fn fresh_delimiter() -> String {
+    format!("~{}~", std::iter::repeat_with(fastrand::alphabetic).take(12).collect::<String>())
+}
+
+#[derive(Clone)]
+pub struct Slurm {
+    bin: Option<PathBuf>,
+    timeout: Seconds,
+}
+
+pub struct Ran {
+    pub succeeded: bool,
+    pub output: tempfile::NamedTempFile,
+    pub errors: String,
+}
+
+impl Slurm {
+    pub fn new(settings: &SlurmLink) -> Self {
+        Self { bin: settings.bin.clone(), timeout: settings.command_timeout }
+    }
+
+    /// Times come as seconds since 1970, and are given in UTC.
+    fn attempt<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<Ran> {
+        let (output, mut errors) = (tempfile::NamedTempFile::new()?, tempfile::tempfile()?);
+        let mut command = Command::new(find(name, self.bin.as_deref()).ok_or_else(|| not_found(name))?);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs([
+            ("TZ", "UTC"),
+            ("LC_ALL", "C"),
+            ("SLURM_TIME_FORMAT", "%s"),
+            ("SLURM_BITSTR_LEN", "0"),
+            (CALLED_BY_US, "1"),
+        ]);
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(output.reopen()?)
+            .stderr(errors.try_clone()?)
+            .process_group(0)
+            .spawn()?;
+        let Some(status) = child.wait_timeout(Duration::from_secs(self.timeout.0.unsigned_abs()))? else {
+            let _ = nix::sys::signal::killpg(nix::unistd::Pid::from_raw(child.id() as i32), nix::sys::signal::SIGKILL);
+            child.wait()?;
+            return Err(Error::input(
+                format!("{name} gave no answer in {}, and was ended", self.timeout),
+                "see whether Slurm is up, or raise slurm.command_timeout",
+            ));
+        };
+        let mut said = Vec::new();
+        errors.rewind().and_then(|()| File::take(errors, 64 << 10).read_to_end(&mut said))?;
+        Ok(Ran { succeeded: status.success(), output, errors: String::from_utf8_lossy(&said).trim().to_owned() })
+    }
+
+    /// Some of Slurm's commands report a lost connection and still exit with 0, so an error that they print counts too.
+    pub fn run<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<Ran> {
+        let ran = self.attempt(name, arguments)?;
+        let is_about_connection = |line: &str| {
+            line.contains("error:")
+                && ["onnection", "slurmdbd", "database", "denied"].iter().any(|word| line.contains(word))
+        };
+        match ran.succeeded && !ran.errors.lines().any(is_about_connection) {
+            true => Ok(ran),
+            false => Err(Error::input(
+                format!("{name} failed: {}", ran.errors.lines().last().unwrap_or("it gave no reason")),
+                "see whether it works by hand, as this user",
+            )),
+        }
+    }
+
+    pub fn text<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&std::fs::read(self.run(name, arguments)?.output.path())?).into_owned())
+    }
+
+    /// Rows of `N` cells. `arguments` is given the text that must follow each cell.
+    fn rows<const N: usize>(
+        &self,
+        name: &str,
+        arguments: impl FnOnce(&str) -> Vec<String>,
+    ) -> Result<Vec<[String; N]>> {
+        let delimiter = fresh_delimiter();
+        let text = self.text(name, &arguments(&delimiter))?;
+        let mut cells: Vec<&str> = text.split(&delimiter).collect();
+        let rest = cells.pop().unwrap_or_default().trim();
+        let (rows, odd) = cells.as_chunks::<N>();
+        if !odd.is_empty() || !rest.is_empty() && !rest.starts_with("Unable to find jobs") {
+            return Err(unknown_output(name, if rest.is_empty() { odd[0] } else { rest }));
+        }
+        Ok(rows
+            .iter()
+            .map(|row| std::array::from_fn(|place| if place == 0 { row[0].trim() } else { row[place] }.to_owned()))
+            .collect())
+    }
+}
+
+pub fn unknown_output(name: &str, text: &str) -> Error {
+    let shown = &text[..text.floor_char_boundary(120)];
+    Error::input(
+        format!("{name} printed what Coreyear does not know: {shown:?}"),
+        "nothing was changed; it needs Slurm 20.11 or later",
+    )
+}

@@ -1,0 +1,124 @@
+//! Job records from slurmdbd into the store. Loading a row twice changes nothing, so the windows overlap freely.
+
+use indicatif::ProgressBar;
+
+use super::{Slurm, fresh_delimiter};
+use crate::db::audit::Actor;
+use crate::db::{Connection, marks};
+use crate::ingest::{self, Options};
+use crate::model::{Error, Period, Result, Seconds, Timestamp, Zone};
+use crate::site::Site;
+
+/// Every record of before this is in the store, but for what [`HISTORY`] has yet to reach.
+pub const IN_STEP: &str = "slurm records";
+/// The history is read backwards, and has come this far.
+const HISTORY: &str = "slurm history";
+/// The start of 2002, before which there was no Slurm.
+const BEGINNING: Timestamp = Timestamp(1_009_843_200);
+/// The slices of the history shrink or grow towards this many rows.
+const SLICE_ROWS: i64 = 50_000;
+
+pub enum Choice<'a> {
+    Within(Period),
+    /// A window leaves out the jobs that never became eligible.
+    CancelledWithin(Period),
+    Ids(&'a [i64]),
+}
+
+pub struct Loader<'a> {
+    pub slurm: &'a Slurm,
+    pub site: &'a Site,
+    pub cluster: &'a str,
+    pub now: Timestamp,
+}
+
+impl Loader<'_> {
+    /// All or nothing, with `mark` set in the same transaction. Gives the count of rows.
+    pub fn load(&self, choices: &[Choice<'_>], mark: Option<(&str, Timestamp)>) -> Result<i64> {
+        let delimiter = fresh_delimiter();
+        let ask = |choice: &Choice<'_>| {
+            let window = |period: &Period| {
+                [("--starttime", period.start), ("--endtime", period.end)]
+                    .map(|(name, time)| format!("{name}={}", Zone::UTC.format(time)))
+                    .to_vec()
+            };
+            let mut arguments = match choice {
+                Choice::Within(period) => window(period),
+                Choice::CancelledWithin(period) => [window(period), vec!["--state=CA".to_owned()]].concat(),
+                Choice::Ids(ids) => {
+                    vec![format!("--jobs={}", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","))]
+                }
+            };
+            arguments.extend(
+                ["--allusers", "--duplicates", "--parsable2", "--noconvert", "--format=ALL"].map(str::to_owned),
+            );
+            arguments.extend([format!("--delimiter={delimiter}"), format!("--clusters={}", self.cluster)]);
+            self.slurm.run("sacct", &arguments).map(|ran| ran.output)
+        };
+        let files =
+            choices.iter().filter(|choice| !matches!(choice, Choice::Ids([]))).map(ask).collect::<Result<Vec<_>>>()?;
+        self.commit(&files, Some(delimiter), mark)
+    }
+
+    pub fn commit(
+        &self,
+        files: &[tempfile::NamedTempFile],
+        delimiter: Option<String>,
+        mark: Option<(&str, Timestamp)>,
+    ) -> Result<i64> {
+        let options = Options {
+            cluster: Some(self.cluster.to_owned()),
+            delimiter,
+            timezone: Some(Zone::UTC),
+            ..Options::default()
+        };
+        let paths: Vec<_> = files.iter().map(|file| file.path().to_owned()).collect();
+        let mut import = ingest::read(self.site, &paths, options, &[], &ProgressBar::hidden())?.import;
+        let rows = import.sources.iter().map(|source| source.jobs + source.steps).sum();
+        let note = |db: &Connection| mark.map_or(Ok(()), |(name, time)| marks::set(db, name, time));
+        // Only what staff may have to look at goes into the log of imports.
+        if import.set_aside.is_empty() && import.events.is_empty() {
+            return import.commit_unlogged(self.site, note).map(|()| rows);
+        }
+        import
+            .sources
+            .iter_mut()
+            .map(|source| &mut source.name)
+            .chain(import.set_aside.iter_mut().map(|row| &mut row.source))
+            .for_each(|name| *name = "Slurm".to_owned());
+        import.commit(self.site, Actor { user: "slurm", now: self.now })?;
+        note(&self.site.db()?).map(|()| rows)
+    }
+
+    /// Reads the next slice of the history, and adjusts `span` for the one after. Gives how far back it is in the
+    /// store, or `None` once all of it is.
+    pub fn more_history(&self, db: &Connection, span: &mut Seconds) -> Result<Option<Timestamp>> {
+        let Some(end) = marks::get(db, HISTORY)?.or(marks::get(db, IN_STEP)?).filter(|end| *end > BEGINNING) else {
+            return Ok(None);
+        };
+        let period = Period { start: (end - *span).max(BEGINNING), end };
+        match self.load(&[Choice::Within(period), Choice::CancelledWithin(period)], Some((HISTORY, period.start))) {
+            // slurmdbd may limit a query's range or size, and a slice may be too slow for it.
+            Err(Error::Input { problem, .. })
+                if *span > Seconds::HOUR
+                    && ["Too wide", "too large", "gave no answer"].iter().any(|words| problem.contains(words)) =>
+            {
+                *span = Seconds(span.0 / 4).max(Seconds::HOUR);
+                Ok(Some(end))
+            }
+            loaded => {
+                let (rows, longest) = (loaded?, Seconds::YEAR);
+                *span = Seconds(span.0 * SLICE_ROWS / rows.max(SLICE_ROWS / 2))
+                    .clamp(Seconds::HOUR, if rows == 0 { longest } else { Seconds::DAY * 30 });
+                Ok(Some(period.start))
+            }
+        }
+    }
+
+    /// Fixes where the history ends and the polling begins, unless that has been done.
+    pub fn begin(&self, db: &Connection) -> Result<()> {
+        [HISTORY, IN_STEP]
+            .into_iter()
+            .try_for_each(|mark| marks::get(db, mark)?.map_or_else(|| marks::set(db, mark, self.now), |_| Ok(())))
+    }
+}
