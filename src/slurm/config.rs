@@ -1,5 +1,6 @@
 //! What Slurm says of itself: its settings, nodes, partitions, account tree and our rights.
 
+use std::collections::HashMap;
 use std::io::Write;
 
 use super::{Slurm, unknown_output};
@@ -8,6 +9,25 @@ use crate::site::sheet::Upload;
 use crate::site::{Caller, Cluster, slurm_conf};
 
 const OLDEST: (u32, u32) = (20, 11);
+const TREE_OPTIONS: [&str; 17] = [
+    "Partition",
+    "Fairshare",
+    "DefaultQOS",
+    "QOS",
+    "Priority",
+    "GrpJobs",
+    "GrpSubmitJobs",
+    "GrpTRES",
+    "GrpTRESMins",
+    "GrpTRESRunMins",
+    "GrpWall",
+    "MaxJobs",
+    "MaxSubmitJobs",
+    "MaxTRESPerJob",
+    "MaxTRESPerNode",
+    "MaxTRESMinsPerJob",
+    "MaxWallDurationPerJob",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -66,13 +86,37 @@ impl Slurm {
 
     /// The qualities of service, and then the tree.
     pub fn accounts(&self, cluster: &str) -> Result<[Upload; 2]> {
-        let dump = tempfile::NamedTempFile::new()?;
-        self.run("sacctmgr", &["dump", cluster, &format!("file={}", dump.path().display())])?;
-        let tree = String::from_utf8_lossy(&std::fs::read(dump.path())?).into_owned();
         Ok([
             Upload::new("sacctmgr show qos", self.text("sacctmgr", &["-P", "show", "qos"])?),
-            Upload::new("sacctmgr dump", tree),
+            Upload::new("sacctmgr show assoc", self.tree(cluster)?),
         ])
+    }
+
+    /// In the form of `sacctmgr dump`, which itself is only for Slurm's administrators.
+    fn tree(&self, cluster: &str) -> Result<String> {
+        let show = |words: &[&str]| self.text("sacctmgr", &[&["-nP", "show"], words].concat());
+        let (place, format) =
+            (format!("cluster={cluster}"), format!("format=Account,ParentName,User,{}", TREE_OPTIONS.join(",")));
+        let rows = show(&["assoc", &place, "WOPLimits", "WithRawQOSLevel", &format])?;
+        let users = show(&["user", &place, "format=User,DefaultAccount"])?;
+        let defaults: HashMap<&str, &str> = users.lines().filter_map(|line| line.split_once('|')).collect();
+        let entry = |line: &str| {
+            let cells: Vec<&str> = line.split('|').collect();
+            let Some(([account, parent, user], values)) =
+                cells.split_first_chunk().filter(|(_, values)| values.len() == TREE_OPTIONS.len())
+            else {
+                return Err(unknown_output("sacctmgr show assoc", line));
+            };
+            let head = match (*parent, *user) {
+                ("", "") => format!("Cluster - '{cluster}'"),
+                (_, "") => format!("Parent - '{parent}'\nAccount - '{account}'"),
+                _ => format!("Parent - '{account}'\nUser - '{user}'"),
+            };
+            let default = defaults.get(user).map(|account| (&"DefaultAccount", account));
+            let options = TREE_OPTIONS.iter().zip(values).chain(default).filter(|(_, value)| !value.is_empty());
+            Ok(options.fold(head, |text, (name, value)| format!("{text}:{name}='{value}'")) + "\n")
+        };
+        rows.lines().map(entry).collect()
     }
 
     pub fn events(&self, cluster: &str) -> Result<String> {

@@ -38,6 +38,16 @@ pub fn time(text: &str) -> Option<Timestamp> {
 }
 
 impl Queued {
+    /// Before 23.02, squeue calls everyone whom this host cannot look up `nobody`, and they would share one core cap.
+    fn named(mut self) -> Self {
+        for (name, id) in [(&mut self.user, &self.uid), (&mut self.group, &self.gid)] {
+            if name == "nobody" && id != "65534" {
+                name.clone_from(id);
+            }
+        }
+        self
+    }
+
     pub fn number(&self) -> JobNumber {
         JobNumber(count(&self.number))
     }
@@ -122,7 +132,8 @@ impl Slurm {
                 .chain(whose)
                 .collect()
         };
-        let jobs: Vec<Queued> = self.rows("squeue", arguments)?.into_iter().map(Queued::of).collect();
+        let jobs: Vec<Queued> =
+            self.rows("squeue", arguments)?.into_iter().map(Queued::of).map(Queued::named).collect();
         match jobs.iter().find(|job| job.number().0 <= 0 || time(&job.submit).is_none()) {
             Some(odd) => Err(unknown_output("squeue", &format!("{} {}", odd.number, odd.submit))),
             None => Ok(jobs),

@@ -2,11 +2,12 @@
 
 use indicatif::ProgressBar;
 
+use super::queue::time;
 use super::{Slurm, fresh_delimiter};
 use crate::db::audit::Actor;
 use crate::db::{Connection, marks};
 use crate::ingest::{self, Options};
-use crate::model::{Error, Period, Result, Seconds, Timestamp, Zone};
+use crate::model::{Error, Period, Phase, Result, Seconds, State, Timestamp, Zone};
 use crate::site::Site;
 
 /// Every record of before this is in the store, but for what [`HISTORY`] has yet to reach.
@@ -32,6 +33,23 @@ pub struct Loader<'a> {
     pub now: Timestamp,
 }
 
+/// While slurmdbd catches up, a job can have its last state but no end yet, and an Elapsed that grows with the clock.
+/// That would outrank the true record, so such a job is taken to be unfinished. Gives `None` if there is none.
+fn without_half_ends(text: &str, delimiter: &str) -> Option<String> {
+    let header: Vec<&str> = text.lines().next()?.split(delimiter).collect();
+    let [start, end, state] = ["Start", "End", "State"].map(|name| header.iter().position(|title| *title == name));
+    let (start, end, state) = (start?, end?, state?);
+    // A cell may hold a newline, so rows go by their count of delimiters. Each shares its last piece with the next.
+    let (mut pieces, mut has_changed) = (Vec::from_iter(text.split(delimiter)), false);
+    for row in pieces.chunks_mut(header.len() - 1).filter(|row| row.len() > start.max(end).max(state)) {
+        let named = row[state].split(' ').next().and_then(State::named);
+        if row[end] == "Unknown" && named.is_some_and(|state| state.phase() == Phase::Finished) {
+            (row[state], has_changed) = (if time(row[start]).is_some() { "RUNNING" } else { "PENDING" }, true);
+        }
+    }
+    has_changed.then(|| pieces.join(delimiter))
+}
+
 impl Loader<'_> {
     /// All or nothing, with `mark` set in the same transaction. Gives the count of rows.
     pub fn load(&self, choices: &[Choice<'_>], mark: Option<(&str, Timestamp)>) -> Result<i64> {
@@ -53,7 +71,11 @@ impl Loader<'_> {
                 ["--allusers", "--duplicates", "--parsable2", "--noconvert", "--format=ALL"].map(str::to_owned),
             );
             arguments.extend([format!("--delimiter={delimiter}"), format!("--clusters={}", self.cluster)]);
-            self.slurm.run("sacct", &arguments).map(|ran| ran.output)
+            let file = self.slurm.run("sacct", &arguments)?.output;
+            if let Some(text) = without_half_ends(&String::from_utf8_lossy(&std::fs::read(file.path())?), &delimiter) {
+                std::fs::write(file.path(), text)?;
+            }
+            Ok(file)
         };
         let files =
             choices.iter().filter(|choice| !matches!(choice, Choice::Ids([]))).map(ask).collect::<Result<Vec<_>>>()?;
@@ -120,5 +142,23 @@ impl Loader<'_> {
         [HISTORY, IN_STEP]
             .into_iter()
             .try_for_each(|mark| marks::get(db, mark)?.map_or_else(|| marks::set(db, mark, self.now), |_| Ok(())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_with_no_end_has_not_finished() {
+        let export = |second: &str, third: &str| {
+            format!(
+                "Account|End|JobName|Start|State|WorkDir\na|9|two\nlines|5|FAILED|/\n\
+                 a|Unknown|x|5|{second}|/\na|Unknown|x|None|{third}|/\n"
+            )
+        };
+        let mended = export("RUNNING", "PENDING");
+        assert_eq!(without_half_ends(&export("COMPLETED", "CANCELLED by 0"), "|").as_ref(), Some(&mended));
+        assert_eq!(without_half_ends(&mended, "|"), None);
     }
 }

@@ -26,6 +26,7 @@ const TOO_OLD: i64 = 5;
 
 /// A user has changed their jobs since the last picture, or is about to.
 pub struct Touch {
+    at: Instant,
     until: Instant,
     /// Their jobs as they were asked for since, with when that began.
     seen: Option<(Instant, Arc<Vec<Queued>>)>,
@@ -62,20 +63,23 @@ impl Link {
     /// The caller's jobs afresh, if they have changed them since the picture. Staff may have changed anyone's.
     fn own_rows(&self, app: &App, caller: &Caller) -> Result<Option<Arc<Vec<Queued>>>> {
         let began = Instant::now();
-        match locked(&self.touched).get(&caller.uid) {
+        let touched_at = match locked(&self.touched).get(&caller.uid) {
             None => return Ok(None),
-            Some(Touch { until, seen: Some((then, rows)) })
+            Some(Touch { until, seen: Some((then, rows)), .. })
                 if then >= until || then.elapsed() < Duration::from_millis(500) =>
             {
                 return Ok(Some(rows.clone()));
             }
-            Some(_) => {}
-        }
+            Some(touch) => touch.at,
+        };
         if caller.role == crate::site::Role::Staff {
             return self.look(app).map(|_| None);
         }
         let rows = Arc::new(Slurm::new(app.link_settings()?).jobs(Some(caller.uid))?);
-        locked(&self.touched).entry(caller.uid).and_modify(|touch| touch.seen = Some((began, rows.clone())));
+        // They lack whatever the caller has changed meanwhile.
+        if let Some(touch) = locked(&self.touched).get_mut(&caller.uid).filter(|touch| touch.at == touched_at) {
+            touch.seen = Some((began, rows.clone()));
+        }
         Ok(Some(rows))
     }
 
@@ -202,7 +206,7 @@ impl Link {
                 let until = Instant::now() + if is_yet_to_happen { SUBMITS_WITHIN } else { Duration::ZERO };
                 let mut touched = locked(&self.touched);
                 let until = touched.get(&caller.uid).map_or(until, |touch| touch.until.max(until));
-                touched.insert(caller.uid, Touch { until, seen: None });
+                touched.insert(caller.uid, Touch { at: Instant::now(), until, seen: None });
                 Ok(())
             }
             QueueRequest::Hint(spec) => {

@@ -1,6 +1,6 @@
 //! `enforce`: the core's decisions about Slurm's queue, as jobs to put off and jobs to requeue.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::model::{Model, Standing};
 use super::picture::Picture;
@@ -19,10 +19,16 @@ use crate::slurm::queue::{Queued, count, time};
 /// What lasts from one poll to the next. After a restart, warnings and their grace begin again.
 #[derive(Clone, Default)]
 pub struct Memory {
-    /// By job and start.
-    notices: HashMap<(JobNumber, String), Notice>,
-    /// The time of the last decision, and the accounts whose budgets were spent by then.
-    last: Option<(Timestamp, BTreeMap<String, String>)>,
+    notices: HashMap<RunKey, Notice>,
+    /// At the last decision: the runs that had started within the rules, and the accounts whose budgets were spent.
+    last: Option<(HashSet<RunKey>, BTreeMap<String, String>)>,
+}
+
+/// A job and its start.
+type RunKey = (JobNumber, String);
+
+fn run_of(row: &Queued) -> RunKey {
+    (row.number(), row.start.clone())
 }
 
 #[derive(Default)]
@@ -96,9 +102,9 @@ impl Model<'_> {
 /// Slurm starts a job before we can see it, so those that it has started since the last poll are judged as if they still
 /// waited: against the budgets that were spent by then, and the cap that holds however quiet the cluster is.
 fn started_against_the_rules(picture: &Picture, memory: &Memory) -> Vec<Change> {
-    let Some((last, spent)) = &memory.last else { return Vec::new() };
+    let Some((accepted, spent)) = &memory.last else { return Vec::new() };
     let is_new = |row: &Queued| {
-        row.state() == State::Running && time(&row.start) > Some(*last) && row.requeue == "1" && row.batch != "0"
+        row.state() == State::Running && !accepted.contains(&run_of(row)) && row.requeue == "1" && row.batch != "0"
     };
     let mut cluster = picture.cluster.clone();
     cluster.queue.core_cap = cluster.queue.core_cap.map(|cap| CoreCap { busy: cap.quiet, ..cap });
@@ -128,7 +134,7 @@ pub fn decide(
     memory: &Memory,
     zone: Zone,
 ) -> Decisions {
-    let (now, run_of) = (picture.taken, |row: &Queued| (row.number(), row.start.clone()));
+    let now = picture.taken;
     // A job that its owner, or a requeue, has put off only until about the next poll must be judged now.
     let is_due = |row: &Queued| {
         let begin = own_deferral(held, row).map(|(_, original)| original).or(time(&row.eligible));
@@ -143,13 +149,17 @@ pub fn decide(
     };
     let mut model = Model::of(picture, &picture.cluster, standing);
     let effects = model.core.step(now, [Event::OverBudget(spent.clone())]);
+    let (mut victims, mut limited) = (started_against_the_rules(picture, memory), HashSet::new());
+    // Those that this poll has no room to requeue are judged again at the next.
+    let refused: HashSet<&String> = victims.iter().map(|victim| &victim.target).collect();
+    let started = picture.rows.iter().filter(|row| matches!(row.state(), State::Running | State::Suspended));
+    let accepted = started.filter(|row| !refused.contains(&row.id().to_string())).map(run_of).collect();
     let mut decisions =
-        Decisions { memory: Memory { last: Some((now, spent)), ..Memory::default() }, ..Decisions::default() };
-    let (mut victims, mut limited) = (started_against_the_rules(picture, memory), Vec::new());
+        Decisions { memory: Memory { last: Some((accepted, spent)), ..Memory::default() }, ..Decisions::default() };
     for (row, numbers) in std::mem::take(&mut model.rows) {
         if row.state() == State::Pending {
             let Some(why) = model.limit_on(&numbers).filter(|_| is_due(row)) else { continue };
-            limited.push(row.number());
+            limited.insert(row.number());
             // Renewed when half of it has run out.
             if time(&row.eligible) <= Some(now + Seconds(settings.defer_for.0 / 2)) {
                 let before = own_deferral(held, row)

@@ -17,7 +17,7 @@ pub use requests::SlurmRequest;
 use self::picture::Picture;
 use super::App;
 use crate::db::{self, Connection, marks};
-use crate::model::{Error, JobNumber, Phase, Result, Seconds, State};
+use crate::model::{Error, JobNumber, Phase, Result, Seconds, State, Timestamp};
 use crate::site::slurm_link::{Mode, SlurmLink};
 use crate::slurm::changes::{self, Change, Lever};
 use crate::slurm::config::Config;
@@ -37,6 +37,8 @@ pub struct Link {
     /// With when it was read.
     config: Mutex<Option<(Config, std::time::Instant)>>,
     touched: Mutex<HashMap<u32, answers::Touch>>,
+    /// When idle jobs were cancelled, within the last polling interval.
+    cancelled: Mutex<Vec<Timestamp>>,
     synced: Mutex<sync::Progress>,
     /// Held while changes are decided and sent.
     steering: Mutex<Steering>,
@@ -102,9 +104,14 @@ impl Link {
     /// Asks Slurm for its queue and nodes.
     fn look(&self, app: &App) -> Result<Arc<Picture>> {
         let (began, slurm) = (std::time::Instant::now(), Slurm::new(app.link_settings()?));
-        let picture =
-            Arc::new(Picture::take(&slurm, &app.site.settings.clusters[0], self.config(app)?, app.clock.now())?);
-        *locked(&self.picture) = Some(picture.clone());
+        let picture = Picture::take(&slurm, &app.site.settings.clusters[0], self.config(app)?, app.clock.now())?;
+        let picture = Arc::new(Picture { began: Some(began), ..picture });
+        // A slow look must not undo a later one, which may have been for someone's new job.
+        let mut latest = locked(&self.picture);
+        if latest.as_ref().is_none_or(|latest| latest.began < picture.began) {
+            *latest = Some(picture.clone());
+        }
+        drop(latest);
         locked(&self.touched).retain(|_, touch| touch.outlasts(began));
         Ok(picture)
     }
@@ -190,7 +197,15 @@ impl Link {
                 return Ok(());
             }
         }
-        let Plan { on_jobs, on_tree, decisions } = Self::plan(app, &db, &picture, settings.mode, &memory)?;
+        let mut plan = Self::plan(app, &db, &picture, settings.mode, &memory)?;
+        // The tree is read seldom, and what an administrator has set since must be seen before it is replaced.
+        if !plan.on_tree.is_empty() {
+            self.sync_tree(app)?;
+            let now = Picture { taken: app.clock.now(), ..Picture::default() };
+            let (own, held) = (&app.site.settings.clusters[0], changes::in_force(&db)?);
+            plan.on_tree = steer::tree_changes(&app.site, &db, own, &now, &held, true)?;
+        }
+        let Plan { on_jobs, on_tree, decisions } = plan;
         let room = settings.updates_per_poll.saturating_sub(decisions.changes.len());
         let changes_tree = !on_tree.is_empty();
         let all: Vec<Change> = decisions
@@ -243,6 +258,16 @@ impl Link {
                 "that needs it to be running, and slurm.mode to be \"enforce\"",
             )
         })?;
+        let mut cancelled = locked(&self.cancelled);
+        cancelled.retain(|then| app.clock.now() - *then < settings.poll);
+        if cancelled.len() >= settings.victims_per_poll {
+            return Err(Error::input(
+                format!("job {number} was not cancelled yet"),
+                "slurm.victims_per_poll limits that",
+            ));
+        }
+        cancelled.push(app.clock.now());
+        drop(cancelled);
         let change =
             Change::new(Lever::Cancel, row.id(), "running", "cancelled", "its GPUs stayed idle after two warnings");
         Slurm::new(settings).apply(&mut db, &picture.cluster.name, &[change], app.clock.now())

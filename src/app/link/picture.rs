@@ -18,6 +18,7 @@ use crate::slurm::queue::{Priority, Queued, count, time};
 #[derive(Default)]
 pub struct Picture {
     pub taken: Timestamp,
+    pub began: Option<std::time::Instant>,
     /// Our settings, with the nodes and partitions that Slurm has now.
     pub cluster: Cluster,
     pub config: Config,

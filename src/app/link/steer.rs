@@ -73,8 +73,8 @@ pub fn site_factors(
         };
         let theirs = picture.factors(priority);
         // A priority that an administrator has set has no factors either, and is left as it is.
-        let is_pinned = theirs.points(slurms) == 0.0
-            && priority.priority > 1 + priority.site.max(0) - row.nice.parse::<i64>().unwrap_or(0).min(0);
+        let unweighted = 1 + priority.site.max(0) - row.nice.parse::<i64>().unwrap_or(0).min(0);
+        let is_pinned = theirs.points(slurms) == 0.0 && (slurms.job_size > 0 || priority.priority > unweighted);
         if is_pinned || priority.site != 0 && own.is_none() {
             spared.insert(row.submission());
             continue;
@@ -99,7 +99,8 @@ pub fn site_factors(
         let why = if goes_last {
             "CPU-only jobs go last here".to_owned()
         } else {
-            format!("fair-share {fairshare:.3} in place of Slurm's {:.3}", theirs.fairshare)
+            let (points, factor) = (theirs.points(slurms), theirs.fairshare);
+            format!("{ours:.0} points at fair-share {fairshare:.3}, for Slurm's {points:.0} at {factor:.3}")
         };
         let change = pull(
             held,
@@ -164,7 +165,7 @@ pub fn tree_changes(
             }
             Some(slurms) => {
                 let is_closed = is_on && people.members.get(&key.user).is_some_and(|member| member.is_closed_on(today));
-                let limit = slurms.options.get("maxsubmitjobs").cloned().unwrap_or("-1".to_owned());
+                let limit = slurms.options.get("maxsubmit").cloned().unwrap_or("-1".to_owned());
                 pull(
                     held,
                     Lever::MaxSubmitJobs,

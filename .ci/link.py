@@ -1,0 +1,95 @@
+"""Checks the link to Slurm against the reference cluster, which it starts and removes.
+
+usage: link.py COREYEAR SLURM-REFERENCE [CHECK...]
+
+It runs as root. With no CHECK named, it runs them all. The set-up always runs.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from link_observe import check_faults, check_private_data, check_snapshot, check_workload, set_up
+from link_parts import Site
+from link_steer import check_budget, check_core_cap, check_gpu_nodes, check_idle_gpus, check_priorities
+
+CHECKS = {
+    "snapshot": check_snapshot,
+    "workload": check_workload,
+    "priorities": check_priorities,
+    "cap": check_core_cap,
+    "gpus": check_gpu_nodes,
+    "idle": check_idle_gpus,
+    "budget": check_budget,
+    "faults": check_faults,
+    "private": check_private_data,
+}
+
+# Slurm looks at its queue once a minute unless it is told otherwise.
+QUICK_SLURM = """
+eval "usual_$(declare -f site_slurm_conf)"
+site_slurm_conf() {
+  usual_site_slurm_conf
+  echo SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
+}
+"""
+
+
+def keep_users(scratch: Path) -> None:
+    """A `useradd` on the host replaces /etc/passwd, which undoes the cluster's mount on it and so its users."""
+    own = scratch / "cluster/etc"
+    covered = ["mount", "-t", "overlay", "-o", f"lowerdir={own}:/etc", "overlay", "/etc"]
+    if subprocess.run(covered, check=False).returncode == 0:
+        subprocess.run(["mount", "--bind", own / "slurm", "/etc/slurm"], check=True)
+
+
+def inside(scratch: Path, names: list[str]) -> None:
+    keep_users(scratch)
+    site = Site(scratch)
+    try:
+        set_up(site)
+        for name in names:
+            began = time.monotonic()
+            CHECKS[name](site)
+            site.clear()
+            print(f"== {name}: {time.monotonic() - began:.0f} s")
+        site.expect_same_records("at the end, sacct is Slurm's")
+    except BaseException:
+        site.describe()
+        raise
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["--inside"]:
+        return inside(Path(sys.argv[2]), sys.argv[3:])
+    if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(CHECKS):
+        sys.exit(f"{__doc__}The checks are {', '.join(CHECKS)}.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    binary, cluster = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve() / "cluster"
+    with tempfile.TemporaryDirectory() as directory:
+        # The cluster has a /home of its own, and its users cannot enter root's.
+        scratch = Path(directory)
+        scratch.chmod(0o755)
+        (scratch / "bin").mkdir()
+        for name in ["coreyear", "coreyear-queue", "coreyear-launcher"]:
+            shutil.copy(binary.with_name(name), scratch / "bin")
+        for script in Path(__file__).parent.glob("link*.py"):
+            shutil.copy(script, scratch)
+        (scratch / "site.sh").write_text(QUICK_SLURM)
+        os.environ |= {"SLURM_REFERENCE_DIR": f"{scratch}/cluster", "SLURM_REFERENCE_SITE": f"{scratch}/site.sh"}
+        try:
+            subprocess.run([cluster, "up"], check=True)
+            script_inside = ["python3", "-u", "link.py", "--inside", directory, *(sys.argv[3:] or CHECKS)]
+            status = subprocess.run([cluster, "exec", *script_inside], cwd=scratch, check=False).returncode
+        finally:
+            subprocess.run([cluster, "down"], check=True)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
