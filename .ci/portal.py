@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import portal_guards as guards
+import portal_people as people
 from portal_browser import check_browser
 from portal_roles import check_roles
 from portal_site import Site, expect, failures, sample_site, unix_accounts
@@ -39,6 +40,7 @@ def install(binary: Path, directory: Path) -> None:
             (directory / name).hardlink_to(binary.with_name(name))
         except OSError:
             shutil.copy(binary.with_name(name), directory)
+    (directory / "munge").symlink_to(shutil.which("munge") or "/usr/bin/munge")
     os.environ["PATH"] = f"{directory}:{os.environ['PATH']}"
 
 
@@ -58,13 +60,20 @@ def main() -> None:
             check_roles(site)
             guards.check_forms(site)
             guards.check_credentials(site)
+            people.check_closing(site)
+            people.check_joining(site)
+            people.check_dropping(site)
+            people.check_delegates(site)
+            people.check_unknown(site)
             guards.check_mail(site)
+            guards.check_stuck_mail(site)
             guards.check_proxy(site)
             guards.check_health(site)
             check_schema(site)
             guards.check_limits(site)
         guards.check_tls(site)
         guards.check_secrets(site)
+        guards.check_demo(scratch)
     if failures:
         sys.exit(f"{len(failures)} expectations failed")
 

@@ -37,6 +37,7 @@ class Visit:
             if self.screenshots:
                 self.page.screenshot(path=self.screenshots / f"{self.role}-{name}{suffix}.png", full_page=True)
         self.note(self.page.locator("script, main img, [onerror]").count() > 0, "a name became markup")
+        self.note("`" in self.text("body"), "backticks are shown")
         expect(f"problems on the {self.role}'s page {name}", self.problems, [])
         self.problems.clear()
 
@@ -97,6 +98,11 @@ def as_user(visit: Visit) -> None:
     visit.look("waiting-job")
     expect("why a job waits", "held" in visit.text().lower(), True)
     visit.menu("My account")
+    expect(
+        "fair-share as a chart",
+        (page.locator(".chart", has_text="Fair-share").count(), "█" in visit.text()),
+        (1, False),
+    )
     page.goto(f"{visit.site.url}/shares")
     visit.look("shares")
 

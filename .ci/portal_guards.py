@@ -13,6 +13,7 @@ import ssl
 import subprocess
 import time
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from portal_site import OWN_JOB, PEOPLE, THEIR_JOB, Site, bearer, expect, wait_for
 
@@ -107,6 +108,36 @@ def check_mail(site: Site) -> None:
     expect("using the link again", site.post(link, {}).status, 401)
 
 
+def check_stuck_mail(site: Site) -> None:
+    working = site.settings
+    site.settings = working.replace('transport = "folder"', 'transport = "sendmail"\nsendmail = "/bin/false"')
+    reload(site)
+    site.post("/login", {}, who=PEOPLE["other"])
+
+    def stuck() -> list[str]:
+        tried = [row for row in site.rows("outbox list") if row["user"] == PEOPLE["other"] and row["detail"]]
+        return [row["status"] for row in tried if "sign in" in row["subject"] and row["status"] != "sending"]
+
+    expect("a sign-in message that cannot go, in the outbox", wait_for("the first try", stuck), ["waiting"])
+    stored = b"".join(file.read_bytes() for file in site.data.glob("coreyear.db*"))
+    expect("links in the database", re.findall(rb"cy_[\w-]{43}", stored), [])
+    site.settings = working
+    reload(site)
+
+
+def check_demo(scratch: Path) -> None:
+    """On a terminal, the demo goes on serving until it is stopped."""
+    ours, its = os.openpty()
+    command, environment = ["coreyear", "demo", "--jobs", "300"], os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, stdout=its, env=environment) as demo, os.fdopen(ours, errors="replace") as terminal:
+        os.close(its)
+        data = next(line.split("=")[1].strip() for line in terminal if "export COREYEAR_DATA=" in line)
+        next(line for line in terminal if "Ctrl-C" in line)
+        demo.terminate()
+    wait_for("the end of the demo's service", lambda: not (Path(data) / "coreyear.sock").exists())
+    print("ok: SIGTERM to the demo stops its service")
+
+
 def check_proxy(site: Site) -> None:
     proxy, named = "127.0.0.2", {"X-Remote-User": PEOPLE["pi"]}
     settings = f'[server]\nproxies = ["{proxy}"]\nuser_header = "X-Remote-User"\n'
@@ -166,6 +197,8 @@ def check_limits(site: Site) -> None:
 def check_health(site: Site) -> None:
     health, metrics = site.ask("/healthz"), site.ask("/metrics")
     expect("/healthz", (health.status, health.text.split()[0]), (200, "ok"))
+    with urlopen(Request(f"{site.url}/healthz", method="HEAD")) as head:
+        expect("HEAD /healthz", head.status, 200)
     for answer in [health, metrics]:
         ages = " ".join(re.findall(r"\w+_age_seconds", answer.text))
         expect("ages that are missing", [kind for kind in ["job", "import", "sample"] if kind not in ages], [])
@@ -248,3 +281,5 @@ def check_private(site: Site) -> None:
         command = ["ls", str(path)] if path.is_dir() else ["head", "-c1", str(path)]
         done = subprocess.run(command, user=PEOPLE["staff"], extra_groups=[], capture_output=True, check=False)
         expect(f"another account can read {path.name}", done.returncode == 0, False)
+    for line in ["ingest -", "imports retry"]:
+        expect(f"staff are told how to run {line}", "sudo -u root" in site.run(line, "staff").stderr, True)

@@ -54,7 +54,7 @@ CHANGES = table(
     ({"user", "staff"}, "jobs/{new_job}/cancel"),
     ({"user", "staff"}, "tokens/{new_token}/revoke"),
     (GROUP | STAFF, "roles/approve user={new_role} pi={pi}"),
-    (STAFF, "delegates/add user={user} pi={other}; delegates/remove user={user} pi={other}"),
+    (STAFF | {"other"}, "delegates/add user=ibis pi={other}; delegates/remove user={new_delegate} pi={other}"),
     ({"pi"}, "only delegates/add user=avocet; only delegates/remove user=avocet"),
     (GROUP, "only invoices/{new_draft}/approve; only invoices/{new_draft}/query line=1 text=why"),
     (STAFF, "invoices/{draft}/answer line=1 text=because"),
@@ -103,12 +103,12 @@ CHANGING_COMMANDS = table(
     (GROUP | STAFF, "invoice approve {new_draft} --on-paper signed"),
     (STAFF, "invoice issue; invoice draft"),
     (STAFF, "invoice pay INV-000001 --amount 1; invoice credit INV-000001 --reason why"),
-    (STAFF, "delegates add {user} --pi {other}; delegates remove {user} --pi {other}"),
+    (STAFF | {"other"}, "delegates add ibis --pi {other}; delegates remove {new_delegate} --pi {other}"),
     (STAFF, "members add wren --category faculty; members set wren --name Wren; members import {demo}/roster.csv"),
     (STAFF, "members close osprey; members archived osprey; members reopen osprey"),
     (STAFF, "fees waive jay --year {year} --percent 20 --reason why; notices; report send --anyway"),
     (STAFF, "accounts add def-wren; accounts set def-wren --shares 2; allocations import {demo}/awards.csv"),
-    (STAFF, "allocations set def-wren --year {year} --core-years 1; ingest {demo}/gpu-samples.csv; imports retry"),
+    (STAFF, "allocations set def-wren --year {year} --core-years 1"),
     (STAFF, "outreach scan; outreach edit {new_digest} --subject Hello; outreach snooze {new_digest}"),
     (STAFF, "outbox deliver; telemetry tidy"),
 )
@@ -116,7 +116,10 @@ CHANGING_COMMANDS = table(
 REFUSED_COMMANDS = table(
     (STAFF, "imports undo 1; accounts import {demo}/accounts.cfg; clusters add more; outbox retry 1; telemetry pull"),
     (STAFF, "outreach send --all; outreach dismiss {digest}; backup copy; restore --confirm"),
-    (READERS, "files"),
+    (STAFF, "slurm sync; slurm revert"),
+    (READERS, "files; slurm plan; slurm changes; slurm reconcile"),
+    # Only the directory's owner can run these.
+    (set(), "ingest {demo}/gpu-samples.csv; imports retry"),
 )
 # These need no rights, or are `sbatch` in another form.
 UNLISTED_COMMANDS = {"demo", "init", "links", "serve", "replay", "help", "collect", "srun", "salloc", "debugjob"}
@@ -144,6 +147,9 @@ class Facts(dict[str, Any]):
         elif kind == "digest":
             site.do("outreach scan")
             self[name] = [row["id"] for row in site.rows("outreach list") if row["status"] == "draft"][-1]
+        elif kind == "delegate":
+            self[name] = site.new_member("other")
+            site.do(f"delegates add {self[name]} --pi {PEOPLE['other']}")
         elif kind == "role":
             self[name] = new_role(site)
         else:

@@ -91,6 +91,8 @@ class Site:
         environment = {"PATH": os.environ["PATH"], "TZ": "UTC", "HOME": str(home), "COREYEAR_DATA": str(self.data)}
         if "COREYEAR_SERVER" in variables:
             del environment["COREYEAR_DATA"]
+            # A login node that has Slurm's own commands passes jobs to them, so only what we installed is in reach.
+            environment["PATH"] = environment["PATH"].split(":")[0]
         done = subprocess.run(
             ["coreyear", *shlex.split(line)],
             user=account.pw_uid,

@@ -5,20 +5,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{App, Reply};
+use super::{App, Reply, people};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
-use crate::model::{Error, Period, Result, Seconds, Table};
+use crate::model::{Error, Field, Period, Result, Seconds, Table, Timestamp};
 use crate::reports::Templates;
 use crate::site::caller::Groups;
-use crate::site::credentials::{self, Credential, Kind};
-use crate::site::people::People;
+use crate::site::credentials::{self, Credential, Kind, LINK_MINUTES};
+use crate::site::members::{self, Member};
+use crate::site::people::{People, UNASSIGNED};
 use crate::site::{Caller, Power, Role, Scope};
+use crate::store::Snapshot;
 use crate::{mail, row};
 
-const LINK_MINUTES: i64 = 15;
 /// So that the sign-in form cannot be used to flood someone.
-const LINKS_AT_ONCE: usize = 3;
+const LINKS_AT_ONCE: i64 = 3;
 
 #[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
 pub enum TokenRequest {
@@ -52,9 +53,10 @@ pub enum DelegateRequest {
         #[arg(long)]
         pi: Option<String>,
     },
-    /// Take that back
+    /// Take that back; or with your own name, stop acting for a PI
     Remove {
         user: String,
+        /// For staff: the PI [default: you]. With your own name: whom you resign from [default: all]
         #[arg(long)]
         pi: Option<String>,
     },
@@ -74,11 +76,7 @@ impl AccessRequest {
     pub fn needs(&self) -> (Role, Power) {
         match self {
             Self::Token(TokenRequest::List) | Self::Delegate(DelegateRequest::List) => (Role::User, Power::Read),
-            Self::Token(TokenRequest::Revoke { .. })
-            | Self::Delegate(DelegateRequest::Add { pi: None, .. } | DelegateRequest::Remove { pi: None, .. }) => {
-                (Role::User, Power::Change)
-            }
-            Self::Delegate(_) => (Role::Staff, Power::Change),
+            Self::Token(TokenRequest::Revoke { .. }) | Self::Delegate(_) => (Role::User, Power::Change),
             Self::Token(TokenRequest::Create { user: None, scope: Kind::Read | Kind::Write, .. })
             | Self::Link { user: None } => (Role::User, Power::Login),
             Self::Token(_) | Self::Link { .. } => (Role::Staff, Power::Login),
@@ -121,41 +119,86 @@ impl App {
         Caller { role, ..caller }
     }
 
+    fn is_closed(&self, db: &Connection, user: &str) -> Result<bool> {
+        let today = self.site.settings.timezone.date(self.clock.now());
+        Ok(members::get(db, user)?.is_some_and(|member| member.is_closed_on(today)))
+    }
+
+    pub(super) fn must_be_open(&self, db: &Connection, user: &str) -> Result<()> {
+        match self.is_closed(db, user)? {
+            true => Err(Error::Denied(format!("{user}'s account is closed; only staff can open it again"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Someone who may be given a way in, or be named a delegate.
+    fn must_be_present(&self, db: &Connection, user: &str) -> Result<()> {
+        let (access, records) = (&self.site.settings.access, || Snapshot::open(&self.site, db, Scope::Everything));
+        let is_known = access.staff.iter().chain(&access.analysts).any(|listed| listed == user)
+            || Caller::named(user, Role::User, Power::Read).uid != Caller::NO_ID
+            || self.is_pi(db, user)?
+            || people::strangers(db, records, Field::User, vec![user.to_owned()])?.is_empty();
+        if !is_known {
+            let problem = format!("{user:?} is not in the roster, and has no account and no jobs");
+            return Err(Error::missing(problem, "give their username"));
+        }
+        self.must_be_open(db, user)
+    }
+
+    /// Saves a member. A closing day may pass unseen, so tokens also end at any change to an account that was closed.
+    pub(super) fn put_member(&self, db: &Connection, member: &Member) -> Result<()> {
+        let was_closed = self.is_closed(db, &member.username)?;
+        members::put(db, member)?;
+        if was_closed || self.is_closed(db, &member.username)? {
+            credentials::revoke_all(db, &member.username, self.clock.now())?;
+        }
+        Ok(())
+    }
+
     /// Someone whom a credential or a proxy names. A closed account has no way in.
     pub fn caller_named(&self, db: &Connection, user: &str, power: Power) -> Result<Option<Caller>> {
-        let today = self.site.settings.timezone.date(self.clock.now());
-        let is_closed = crate::site::members::get(db, user)?.is_some_and(|member| member.is_closed_on(today));
-        Ok((!is_closed).then(|| self.with_role(Caller::named(user, Role::User, power))))
+        Ok((!self.is_closed(db, user)?).then(|| self.with_role(Caller::named(user, Role::User, power))))
     }
 
     /// The PIs whom the caller acts for: themselves, whether or not they lead a group, and then those who have delegated.
-    pub(super) fn pis_of(db: &Connection, caller: &Caller) -> Result<Vec<String>> {
-        let delegated =
-            db::rows(db, "SELECT pi FROM delegates WHERE user = ? ORDER BY pi", [&caller.user], |row| row.get(0))?;
-        Ok([caller.user.clone()]
-            .into_iter()
-            .chain(delegated)
-            .filter(|pi| pi != crate::site::people::UNASSIGNED)
-            .collect())
+    /// A closed PI still answers for what they owe, but a delegation needs both accounts open.
+    pub(super) fn pis_of(&self, db: &Connection, caller: &Caller) -> Result<Vec<String>> {
+        let (mut pis, sql) = (vec![caller.user.clone()], "SELECT pi FROM delegates WHERE user = ? ORDER BY pi");
+        for pi in db::rows(db, sql, [&caller.user], |row| row.get::<_, String>(0))? {
+            if !self.is_closed(db, &pi)? && !self.is_closed(db, &caller.user)? {
+                pis.push(pi);
+            }
+        }
+        pis.retain(|pi| pi != UNASSIGNED);
+        Ok(pis)
     }
 
-    /// Those of [`App::pis_of`] that the roster, the tree or an award knows as PIs.
-    pub(super) fn groups_of(&self, db: &Connection, people: &People, caller: &Caller) -> Result<Vec<String>> {
-        let accounts = db::rows(
+    /// Those of `names` that the roster, the tree or an award knows as PIs. Being asked for a role makes nobody one.
+    fn leaders(&self, db: &Connection, people: &People, mut names: Vec<String>) -> Result<Vec<String>> {
+        let mut accounts = db::rows(
             db,
             "SELECT account FROM associations WHERE user = '' UNION SELECT account FROM awards",
             [],
             |row| row.get::<_, String>(0),
         )?;
+        accounts.extend(people.members.values().flat_map(|member| member.accounts.keys().cloned()));
         let today = self.site.settings.timezone.date(self.clock.now());
-        let leads = |pi: &String| {
+        names.retain(|pi| {
             people.members.values().any(|member| {
-                member.pis().any(|own| own == pi)
-                    || member.pi_on(today) == Some(pi)
-                    || member.username == *pi && !member.accounts.is_empty()
+                let mut roles = member.terms.iter().flat_map(|term| &term.sponsors);
+                roles.any(|role| role.pi == *pi && role.approved != Some(false)) || member.pi_on(today) == Some(pi)
             }) || accounts.iter().any(|account| people.owner_of(account) == Some(pi))
-        };
-        Ok(Self::pis_of(db, caller)?.into_iter().filter(leads).collect())
+        });
+        Ok(names)
+    }
+
+    pub fn is_pi(&self, db: &Connection, name: &str) -> Result<bool> {
+        Ok(!self.leaders(db, &People::load(db, &self.site.settings.people)?, vec![name.to_owned()])?.is_empty())
+    }
+
+    /// Those of [`App::pis_of`] that lead a group.
+    pub(super) fn groups_of(&self, db: &Connection, people: &People, caller: &Caller) -> Result<Vec<String>> {
+        self.leaders(db, people, self.pis_of(db, caller)?)
     }
 
     pub(super) fn sees_all_jobs(&self, caller: &Caller) -> bool {
@@ -193,16 +236,8 @@ impl App {
         Ok(Scope::User(caller.user.clone(), (!pis.is_empty()).then(|| Arc::new(Groups { pis, people, zone }))))
     }
 
-    fn link(&self, db: &Connection, user: &str) -> Result<String> {
-        let now = self.clock.now();
-        let (_, secret) = credentials::issue(
-            db,
-            Kind::Link,
-            user,
-            "sign-in link",
-            Period { start: now, end: now + Seconds::MINUTE * LINK_MINUTES },
-        )?;
-        Ok(format!("{}/login/{secret}", self.portal_url()))
+    fn link(&self, secret: &str) -> String {
+        format!("{}/login/{secret}", self.portal_url())
     }
 
     /// As the settings give it, or else where the service last listened.
@@ -238,18 +273,12 @@ impl App {
             return Ok(());
         }
         db::write(&mut db, |db| {
-            if credentials::select(
-                db,
-                "kind = 'link' AND user = ? AND expires > ? AND revoked IS NULL",
-                rusqlite::params![user, now],
-            )?
-            .len()
-                >= LINKS_AT_ONCE
-            {
+            if mail::sign_ins_since(db, user, now - Seconds::MINUTE * LINK_MINUTES)? >= LINKS_AT_ONCE {
                 return Ok(());
             }
-            let facts = json!({ "name": people.name_of(user), "minutes": LINK_MINUTES, "link": self.link(db, user)? });
-            let key = format!("{}{}", mail::SECRET, db.last_insert_rowid());
+            let link = self.link(mail::SECRET_TO_COME);
+            let facts = json!({ "name": people.name_of(user), "minutes": LINK_MINUTES, "link": link });
+            let key = format!("{}{user}/{}", mail::SIGN_IN, mail::sign_ins_since(db, user, Timestamp::EPOCH)?);
             mail::post(db, now, &Templates::load(&self.site)?.message("sign-in.txt", key, user, &facts)?).map(drop)
         })
     }
@@ -270,7 +299,49 @@ impl App {
         })
     }
 
+    /// Whether the people that a request names can be what it would make them.
+    fn check_names(&self, db: &Connection, caller: &Caller, request: &AccessRequest) -> Result<()> {
+        match request {
+            AccessRequest::Link { user } | AccessRequest::Token(TokenRequest::Create { user, .. }) => match user {
+                Some(user) => self.must_be_present(db, user),
+                None => self.must_be_open(db, &caller.user),
+            },
+            AccessRequest::Delegate(DelegateRequest::Remove { user, .. }) if *user == caller.user => Ok(()),
+            AccessRequest::Delegate(
+                DelegateRequest::Add { pi: Some(pi), .. } | DelegateRequest::Remove { pi: Some(pi), .. },
+            ) if *pi != caller.user && caller.role < Role::Staff => {
+                Err(Error::Denied("a PI's delegates are for that PI or staff to name".to_owned()))
+            }
+            AccessRequest::Delegate(DelegateRequest::Add { user, pi }) => {
+                let pi = pi.as_ref().unwrap_or(&caller.user);
+                if !self.is_pi(db, pi)? {
+                    return Err(Error::input(format!("{pi} leads no group"), "staff name the PI with --pi"));
+                }
+                if user == pi {
+                    return Err(Error::input(format!("{pi} cannot be their own delegate"), "name someone else"));
+                }
+                self.must_be_open(db, pi).and_then(|()| self.must_be_present(db, user))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn access_request(
+        &self,
+        mut db: Connection,
+        caller: &Caller,
+        actor: Actor<'_>,
+        request: AccessRequest,
+    ) -> Result<Reply> {
+        // Looking for a name may read every job, so it does not hold the lock.
+        self.check_names(&db, caller, &request)?;
+        match request.needs().1 {
+            Power::Read => self.answer_access(&db, caller, actor, request),
+            _ => db::write(&mut db, |db| self.answer_access(db, caller, actor, request)),
+        }
+    }
+
+    fn answer_access(
         &self,
         db: &Connection,
         caller: &Caller,
@@ -280,26 +351,20 @@ impl App {
         let (zone, now, own) =
             (self.site.settings.timezone, actor.now, (caller.role < Role::Staff).then_some(&caller.user));
         let secret = |text: String| Reply::File { name: "secret.txt".to_owned(), bytes: (text + "\n").into_bytes() };
-        let delegation = |sql: &str, user: &str, pi: Option<String>, news: &str| {
-            let pi = pi.unwrap_or_else(|| caller.user.clone());
-            db.execute(sql, [&pi, user])?;
-            let done = format!("{user} {news} for {pi}.");
-            audit::record(db, actor, "delegate", &done).map(|()| Reply::Note(done))
-        };
+        let delegation = |done: String| audit::record(db, actor, "delegate", &done).map(|()| Reply::Note(done));
         match request {
             AccessRequest::Link { user } => {
                 user.iter().try_for_each(|user| audit::record(db, actor, "make sign-in link", user))?;
-                self.link(db, user.as_ref().unwrap_or(&caller.user)).map(secret)
+                let (_, link) = credentials::issue_link(db, user.as_ref().unwrap_or(&caller.user), now)?;
+                Ok(secret(self.link(&link)))
             }
             AccessRequest::Token(TokenRequest::Create { scope: Kind::Link | Kind::Session, .. }) => {
                 Err(Error::Usage("that is no scope of a token".to_owned()))
             }
             AccessRequest::Token(TokenRequest::Create { name, scope, user, days }) => {
                 let days = days.or((scope != Kind::Collect).then_some(365));
-                let valid = Period {
-                    start: now,
-                    end: days.map_or(crate::model::Timestamp::MAX, |days| now + Seconds::DAY * days.into()),
-                };
+                let valid =
+                    Period { start: now, end: days.map_or(Timestamp::MAX, |days| now + Seconds::DAY * days.into()) };
                 let user = user.as_ref().unwrap_or(&caller.user);
                 let (id, token) = credentials::issue(db, scope, user, &name, valid)?;
                 audit::record(db, actor, "create token", &format!("{id}: {} for {user}, {name}", scope.name()))
@@ -314,7 +379,7 @@ impl App {
                     } else {
                         "active"
                     };
-                    let expires = (one.valid.end < crate::model::Timestamp::MAX).then(|| zone.format(one.valid.end));
+                    let expires = (one.valid.end < Timestamp::MAX).then(|| zone.format(one.valid.end));
                     row![one.id, one.user, one.name, one.kind.name(), zone.format(one.valid.start), expires, status]
                 };
                 let rows = credentials::select(db, "kind != 'link' AND user = coalesce(?, user)", [own])?
@@ -343,17 +408,20 @@ impl App {
                 })?;
                 Ok(Reply::Table(Table { rows, ..Table::new(["pi", "delegate"]) }))
             }
-            AccessRequest::Delegate(DelegateRequest::Add { user, .. })
-                if crate::site::members::get(db, &user)?.is_none()
-                    && Caller::named(&user, Role::User, Power::Read).uid == Caller::NO_ID =>
-            {
-                Err(Error::missing(format!("{user:?} is not in the roster and has no account"), "give their username"))
-            }
             AccessRequest::Delegate(DelegateRequest::Add { user, pi }) => {
-                delegation("INSERT OR IGNORE INTO delegates VALUES (?, ?)", &user, pi, "now acts")
+                let pi = pi.as_ref().unwrap_or(&caller.user);
+                db.execute("INSERT OR IGNORE INTO delegates VALUES (?, ?)", [pi, &user])?;
+                delegation(format!("{user} now acts for {pi}."))
             }
             AccessRequest::Delegate(DelegateRequest::Remove { user, pi }) => {
-                delegation("DELETE FROM delegates WHERE pi = ? AND user = ?", &user, pi, "no longer acts")
+                let pi = pi.as_ref().or((user != caller.user).then_some(&caller.user));
+                let sql = "DELETE FROM delegates WHERE pi = coalesce(?, pi) AND user = ? RETURNING pi";
+                let pis: Vec<String> = db::rows(db, sql, rusqlite::params![pi, user], |row| row.get(0))?;
+                if pis.is_empty() {
+                    let problem = format!("{user} does not act for {}", pi.map_or("anyone", String::as_str));
+                    return Err(Error::missing(problem, "`coreyear delegates list` shows who does"));
+                }
+                delegation(format!("{user} no longer acts for {}.", pis.join(", ")))
             }
         }
     }

@@ -189,7 +189,7 @@ impl App {
         now: Timestamp,
     ) -> Result<Table> {
         let (people, mut awards) = (People::load(db, &self.site.settings.people)?, awards::all(db)?);
-        let (is_in, pis) = (self.is_in(db, &people, &caller.user, now)?, Self::pis_of(db, caller)?);
+        let (is_in, pis) = (self.is_in(db, &people, &caller.user, now)?, self.pis_of(db, caller)?);
         let is_own = |account: &str| {
             is_in(account) || people.owner_of(account).is_some_and(|owner| pis.iter().any(|pi| pi == owner))
         };

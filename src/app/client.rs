@@ -1,13 +1,18 @@
 //! Carries a request to [`App::handle`].
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::remote::{self, Server};
 use super::{About, App, Reply, Request, Sink};
 use crate::model::clock::Clock;
 use crate::model::{Error, Result, Timestamp};
-use crate::site::{Caller, Site};
+use crate::site::{Caller, Site, caller};
+
+fn is_closed_to_us(error: &Error) -> bool {
+    matches!(error, Error::File { source, .. } if source.kind() == ErrorKind::PermissionDenied)
+}
 
 pub struct Client {
     directory: PathBuf,
@@ -46,6 +51,23 @@ impl Client {
 
     /// The directory opened in this process, for work on files, which the service never does for a caller.
     pub fn local(&self) -> Result<(&App, &Caller)> {
+        self.open().map_err(|error| {
+            if !is_closed_to_us(&error) {
+                return error;
+            }
+            let owner = self.directory.metadata().ok().and_then(|directory| caller::user_name(directory.uid()));
+            Error::input(
+                format!("this works on the files in {}, which only their owner can open", self.directory.display()),
+                format!(
+                    "run it as the owner: sudo -u {} coreyear --data {} ...",
+                    owner.as_deref().unwrap_or("OWNER"),
+                    self.directory.display()
+                ),
+            )
+        })
+    }
+
+    fn open(&self) -> Result<(&App, &Caller)> {
         let (app, caller) = match (self.opened.get(), &self.server) {
             (Some(opened), _) => opened,
             (None, Some(server)) => {
@@ -71,11 +93,9 @@ impl Client {
 
     /// The queue, and callers who cannot open the directory, go through the service.
     pub fn call(&self, request: Request, reply: Sink<'_>) -> Result<()> {
-        let closed =
-            |error: &Error| matches!(error, Error::File { source, .. } if source.kind() == ErrorKind::PermissionDenied);
-        match (self.server.is_none() && !matches!(request, Request::Queue(_))).then(|| self.local()) {
+        match (self.server.is_none() && !matches!(request, Request::Queue(_))).then(|| self.open()) {
             Some(Ok((app, caller))) => app.handle(caller, request, reply),
-            Some(Err(error)) if !closed(&error) => Err(error),
+            Some(Err(error)) if !is_closed_to_us(&error) => Err(error),
             _ => self.call_service(&request, reply),
         }
     }

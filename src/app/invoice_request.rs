@@ -52,7 +52,7 @@ pub enum InvoiceRequest {
     Query { invoice: String, line: usize, question: String },
     /// Answer a PI's question, so that they can approve
     Answer { invoice: String, line: usize, answer: String },
-    /// Drop a member from a draft: you owe nothing for them this year
+    /// Drop a member from a draft: you owe nothing for them this year, and they can submit no jobs under you
     Drop { invoice: String, user: String },
     /// Number approved invoices and credit notes, and post them to the ledger
     Issue {

@@ -119,12 +119,7 @@ impl App {
             Request::Queue(request) => self.handle_queue(caller, request, reply),
             Request::Cluster => reply(Reply::Cluster(Box::new(self.cluster(&db, None)?))),
             Request::Outbox(request) => reply(self.outbox_request(&db, caller, request)?),
-            Request::Access(request) if request.needs().1 == crate::site::Power::Read => {
-                reply(self.access_request(&db, caller, actor, request)?)
-            }
-            Request::Access(request) => {
-                reply(crate::db::write(&mut { db }, |db| self.access_request(db, caller, actor, request))?)
-            }
+            Request::Access(request) => reply(self.access_request(db, caller, actor, request)?),
             Request::Outreach(request) => self.outreach_request(&db, caller, actor, request, reply),
             Request::Monthly(request) => self.monthly_request(&db, caller, actor, request, reply),
             Request::Telemetry(request) => self.telemetry_request(db, request)?.map_or(Ok(()), reply),

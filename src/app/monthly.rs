@@ -87,9 +87,12 @@ impl App {
         let (clusters, templates) = (&self.clusters(db)?, &Templates::load(&self.site)?);
         let gather = || Monthly::gather(snapshot, db, clusters, people, month, now);
         if let MonthlyRequest::Render { whose, format, .. } = request {
-            let (acts_for, leads) = (Self::pis_of(db, caller)?, self.groups_of(db, people, caller)?);
+            let (acts_for, leads) = (self.pis_of(db, caller)?, self.groups_of(db, people, caller)?);
             if matches!(&whose, Whose::Pi(pi) if !caller.reads_all() && !acts_for.contains(pi)) {
                 return Err(Error::Denied("a group's report is for its PI, their delegates and staff".to_owned()));
+            }
+            if now < month.period(settings.timezone).start {
+                return Err(Error::missing(format!("{month} has not begun"), format!("give a month such as {last}")));
             }
             let mut monthly = gather()?;
             let groups = match whose {

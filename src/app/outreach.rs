@@ -257,7 +257,7 @@ impl App {
                     rows: vec![row![id, user, status, to, copy, subject, body]],
                     ..Table::new(["id", "user", "status", "to", "cc", "subject", "body"])
                 };
-                reply(Reply::Explanation(crate::fairshare::explain::Explanation { text, table }))
+                reply(Reply::Explanation(crate::fairshare::explain::Explanation { text, table, histories: Vec::new() }))
             }
             OutreachRequest::Edit { subject, body, .. }
                 if [&subject, &body]

@@ -131,7 +131,7 @@ impl App {
                 changed.extend((Some(&after) != before).then_some(after));
             }
             for member in changed.iter().filter(|_| !import.dry_run) {
-                members::put(db, member)?;
+                self.put_member(db, member)?;
                 audit::record(db, actor, "set member", &serde_json::to_string(member)?)?;
             }
             Ok((added, changed))

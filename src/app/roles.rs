@@ -69,6 +69,7 @@ impl RoleRequest {
 
 /// Changes one member, and records it.
 fn change(
+    app: &App,
     db: &mut Connection,
     actor: Actor<'_>,
     user: &str,
@@ -80,7 +81,7 @@ fn change(
             || Error::input(format!("{user} is not a member"), "staff add people with `coreyear members add`");
         let mut member = members::all(db)?.remove(user).ok_or_else(missing)?;
         let done = edit(db, &mut member)?;
-        members::put(db, &member)?;
+        app.put_member(db, &member)?;
         audit::record(db, actor, action, &done).map(|()| Reply::Note(done))
     })
 }
@@ -133,7 +134,7 @@ impl App {
         let settings = &self.site.settings;
         let (people, today) = (People::load(&db, &settings.people)?, settings.timezone.date(actor.now));
         let is_closed = |member: &Member| member.is_closed_on(today);
-        let pis = Self::pis_of(&db, caller)?;
+        let pis = self.pis_of(&db, caller)?;
         match request {
             RoleRequest::Approve { pi: Some(pi), .. } if caller.role < Role::Staff && !pis.contains(&pi) => {
                 Err(Error::Denied("a role is for its PI, their delegates or staff to approve".to_owned()))
@@ -151,6 +152,8 @@ impl App {
                 let status = |member: &Member, role: &Sponsor| {
                     if is_closed(member) {
                         "closed"
+                    } else if member.is_dropped_by(&role.pi, today) {
+                        "dropped"
                     } else if people.is_approved(role) {
                         "approved"
                     } else {
@@ -164,7 +167,8 @@ impl App {
             }
             RoleRequest::Join { pi, user } => {
                 let user = user.as_deref().unwrap_or(actor.user);
-                change(&mut db, actor, user, "ask for role", |db, member| {
+                change(self, &mut db, actor, user, "ask for role", |db, member| {
+                    [user, &pi].into_iter().try_for_each(|name| self.must_be_open(db, name))?;
                     if !people.members.contains_key(&pi)
                         || pi == user
                         || member.term_on(today).is_some_and(|term| term.sponsors.iter().any(|role| role.pi == pi))
@@ -173,6 +177,10 @@ impl App {
                             format!("{pi} is not another member, or {user} has a role under them already"),
                             "`coreyear members roles` shows roles",
                         ));
+                    }
+                    if !self.is_pi(db, &pi)? {
+                        let help = "name a PI; staff give a new one their first member with `coreyear members set`";
+                        return Err(Error::input(format!("{pi} leads no group"), help));
                     }
                     terms_from(member, today).for_each(|term| {
                         term.sponsors.push(Sponsor { pi: pi.clone(), share: None, approved: Some(false) })
@@ -191,8 +199,9 @@ impl App {
                     Ok(format!("{user}'s role under {pi} awaits their approval."))
                 })
             }
-            RoleRequest::Approve { user, pi } => change(&mut db, actor, &user, "approve role", |_, member| {
+            RoleRequest::Approve { user, pi } => change(self, &mut db, actor, &user, "approve role", |db, member| {
                 let pi = pi.as_deref().unwrap_or(actor.user);
+                self.must_be_open(db, pi)?;
                 let roles = terms_from(member, today).flat_map(|term| &mut term.sponsors).filter(|role| role.pi == pi);
                 match roles.map(|role| role.approved = Some(true)).count() {
                     0 => Err(Error::input(
@@ -202,7 +211,7 @@ impl App {
                     _ => Ok(format!("{user}'s role under {pi} is approved.")),
                 }
             }),
-            RoleRequest::Close { user, on } => change(&mut db, actor, &user, "close account", |_, member| {
+            RoleRequest::Close { user, on } => change(self, &mut db, actor, &user, "close account", |_, member| {
                 let last_day = on.or(today.pred_opt()).unwrap_or(today);
                 if on.is_some() && Some(last_day) < member.opened {
                     return Err(Error::input(format!("{user}'s account opened after {last_day}"), "give a later day"));
@@ -210,11 +219,11 @@ impl App {
                 member.closed = Some(last_day);
                 Ok(format!("{user}'s account is closed after {last_day}."))
             }),
-            RoleRequest::Reopen { user } => change(&mut db, actor, &user, "reopen account", |_, member| {
+            RoleRequest::Reopen { user } => change(self, &mut db, actor, &user, "reopen account", |_, member| {
                 member.reopen(today);
                 Ok(format!("{user}'s account is open."))
             }),
-            RoleRequest::Archived { user } => change(&mut db, actor, &user, "archive account", |_, member| {
+            RoleRequest::Archived { user } => change(self, &mut db, actor, &user, "archive account", |_, member| {
                 member.archived = is_closed(member).then_some(today);
                 member.archived.map(|_| format!("{user}'s data is archived.")).ok_or_else(|| {
                     Error::input(format!("{user}'s account is open"), "close it first, with `coreyear members close`")

@@ -80,8 +80,12 @@ impl Viewer<'_> {
         Ok(Some(replies))
     }
 
-    /// The jobs that the records leave waiting or running.
-    fn unfinished(&self, fields: &[Field], mut visit: impl FnMut(&Record)) -> Result<()> {
+    /// The jobs that the records leave waiting or running. If the queue has answered, only those that it cannot know:
+    /// Slurm knows them all, and our own queue none that were imported.
+    fn unfinished(&self, has_queue: bool, fields: &[Field], mut visit: impl FnMut(&Record)) -> Result<()> {
+        if has_queue && self.app.link.is_some() {
+            return Ok(());
+        }
         let fields = FieldSet::of(fields).with(Run::PRESUMED_FIELDS).with(FieldSet::of(&[
             Field::State,
             Field::Start,
@@ -91,6 +95,7 @@ impl Viewer<'_> {
             self.all.slices(&self.cluster.name, Period::ALWAYS).into_iter().filter(|slice| slice.part.unfinished > 0)
         {
             slice.each_job(fields, |_, job| match job.phase() {
+                _ if has_queue && job.source() == crate::model::record::Source::Live => {}
                 Phase::Pending => visit(job),
                 Phase::Running if Run::presumed(job, self.now).is_some_and(|run| run.held.end >= self.now) => {
                     visit(job)
@@ -120,9 +125,11 @@ impl Viewer<'_> {
             states: vec![State::Pending, State::Running, State::Completing],
             ..Filter::default()
         };
-        let Some(replies) = self.ask_queue(QueueRequest::List { filter, factors: false })? else {
+        let replies = self.ask_queue(QueueRequest::List { filter, factors: false })?;
+        {
             use Field::*;
             self.unfinished(
+                replies.is_some(),
                 &[JobId, JobName, User, Account, Partition, Reason, Priority, Cpus, ReqCpus, Gpus],
                 |job| {
                     if user.is_none() || user.as_deref() == job.text(User) {
@@ -139,10 +146,10 @@ impl Viewer<'_> {
                     }
                 },
             )?;
-            return Ok(table);
-        };
+        }
         for view in replies
             .into_iter()
+            .flatten()
             .flat_map(|reply| if let QueueReply::Jobs(_, views) = reply { views } else { Vec::new() })
         {
             let (job, spec, reason) = (&view.job, &view.job.spec, view.job.is_pending().then(|| view.reason()));
@@ -184,23 +191,23 @@ impl Viewer<'_> {
 
     fn nodes(&self) -> Result<Table> {
         let (mut held, mut closed) = (BTreeMap::<String, [f64; 2]>::new(), BTreeSet::new());
-        match self.ask_queue(QueueRequest::Cluster)?.and_then(|mut replies| replies.pop()) {
-            Some(QueueReply::Cluster(view)) => {
-                held.extend(
-                    view.nodes.iter().map(|node| (node.name.clone(), [node.busy_cpus as f64, node.busy_gpus as f64])),
-                );
-                closed.extend(view.closures.drains.into_keys());
-            }
-            // Records do not say how a job is shared out, so its nodes are taken to hold alike.
-            _ => self.unfinished(&[Field::NodeList, Field::Cpus, Field::Gpus], |job| {
-                let hosts = job.text(Field::NodeList).and_then(hostlist::expand).unwrap_or_default();
-                let each =
-                    [Field::Cpus, Field::Gpus].map(|field| job.number(field).unwrap_or(0) as f64 / hosts.len() as f64);
-                hosts.into_iter().for_each(|host| {
-                    held.entry(host).or_default().iter_mut().zip(each).for_each(|(sum, part)| *sum += part)
-                });
-            })?,
+        let live = self.ask_queue(QueueRequest::Cluster)?.and_then(|mut replies| replies.pop());
+        let has_queue = matches!(live, Some(QueueReply::Cluster(_)));
+        if let Some(QueueReply::Cluster(view)) = live {
+            held.extend(
+                view.nodes.iter().map(|node| (node.name.clone(), [node.busy_cpus as f64, node.busy_gpus as f64])),
+            );
+            closed.extend(view.closures.drains.into_keys());
         }
+        // Records do not say how a job is shared out, so its nodes are taken to hold alike.
+        self.unfinished(has_queue, &[Field::NodeList, Field::Cpus, Field::Gpus], |job| {
+            let hosts = job.text(Field::NodeList).and_then(hostlist::expand).unwrap_or_default();
+            let each =
+                [Field::Cpus, Field::Gpus].map(|field| job.number(field).unwrap_or(0) as f64 / hosts.len() as f64);
+            hosts.into_iter().for_each(|host| {
+                held.entry(host).or_default().iter_mut().zip(each).for_each(|(sum, part)| *sum += part)
+            });
+        })?;
         let samples = self.latest(Subject::Node)?;
         let mut table = Table::new([
             "node",

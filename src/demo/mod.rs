@@ -76,7 +76,7 @@ fn build(shell: &Shell, sample: &Sample, seed: u64) -> Result<()> {
     ];
     steps.iter().try_for_each(|line| shell.show(line).map(drop))?;
     let latest = shell.quietly(&format!("sql --output csv \"{}\"", telemetry::JOBS))?;
-    let [of_jobs, of_cards] = telemetry::samples(&latest, seed);
+    let [of_jobs, of_cards] = telemetry::samples(&latest, sample, seed);
     shell.write("job-samples.csv", &of_jobs).and(shell.write("gpu-samples.csv", &of_cards))?;
     shell.edit_settings("staff = []", &format!("staff = [\"{STAFF}\"]"))?;
     shell.show("ingest job-samples.csv gpu-samples.csv").map(drop)

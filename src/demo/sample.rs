@@ -19,6 +19,7 @@ const BIRDS: [&str; 16] = [
 const PROGRAMS: [&str; 8] = ["align", "bootstrap", "dft", "fmri-prep", "mcmc", "render", "simulate", "sweep"];
 const GROUP_SIZE: usize = 5;
 const CORES_PER_NODE: i64 = 32;
+pub const CARDS_PER_NODE: i64 = 4;
 const FIRST_JOB_ID: i64 = 100_001;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -124,15 +125,19 @@ impl Sample {
             .clamp(4, 9_000)
     }
 
+    pub fn gpu_nodes(&self) -> i64 {
+        self.nodes() / 4 + 1
+    }
+
     fn core_years(&self) -> i64 {
         (self.nodes() * CORES_PER_NODE / self.pis().count() as i64).max(1)
     }
 
     pub fn slurm_conf(&self) -> String {
-        let (nodes, gpu_nodes) = (self.nodes(), self.nodes() / 4 + 1);
+        let (nodes, gpu_nodes) = (self.nodes(), self.gpu_nodes());
         format!(
             "ClusterName={CLUSTER}\nPriorityDecayHalfLife=7-0\nPriorityWeightFairshare=100000\nPriorityWeightAge=1000\n\
-             NodeName=c[1-{nodes}] CPUs={CORES_PER_NODE} RealMemory=128000\nNodeName=g[1-{gpu_nodes}] CPUs={CORES_PER_NODE} RealMemory=128000 Gres=gpu:a100_40gb:4\n\
+             NodeName=c[1-{nodes}] CPUs={CORES_PER_NODE} RealMemory=128000\nNodeName=g[1-{gpu_nodes}] CPUs={CORES_PER_NODE} RealMemory=128000 Gres=gpu:a100_40gb:{CARDS_PER_NODE}\n\
              PartitionName=cpu Nodes=c[1-{nodes}] Default=YES TRESBillingWeights=\"CPU=1,Mem=0.25G\"\n\
              PartitionName=gpu Nodes=g[1-{gpu_nodes}] TRESBillingWeights=\"CPU=1,Mem=0.25G,GRES/gpu=8\"\n"
         )

@@ -1,6 +1,7 @@
 //! Running this program as a user would.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -62,7 +63,11 @@ impl Shell {
     /// On a port of the system's choosing, so that it is in nobody's way.
     pub fn serve(&self) -> Result<Service> {
         let log = File::create(self.directory.join("serve.log"))?;
-        let service = Service(self.command("serve --listen 127.0.0.1:0")?.stdout(Stdio::null()).stderr(log).spawn()?);
+        let mut command = self.command("serve --listen 127.0.0.1:0")?;
+        // A signal that ends the demo runs no `Drop`.
+        // SAFETY: prctl is one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
+        let service = Service(command.stdout(Stdio::null()).stderr(log).spawn()?);
         self.wait_until("the service", || self.quietly("squeue").is_ok()).map(|()| service)
     }
 

@@ -26,6 +26,28 @@ pub struct Explanation {
     pub text: String,
     /// The same, as a row for each of the user's associations.
     pub table: Table,
+    /// What the text draws as bars, for a reader that can draw better.
+    #[serde(default)]
+    pub histories: Vec<History>,
+}
+
+/// The fair-share of one association, at even steps.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    pub account: String,
+    pub factors: Vec<(chrono::NaiveDate, Option<f64>)>,
+}
+
+impl History {
+    pub fn as_bars(&self) -> String {
+        let bar = |(day, factor): &(chrono::NaiveDate, Option<f64>)| {
+            factor.map(|factor| format!("\n  {day}  {:<40} {factor:.2}", "█".repeat((40.0 * factor).round() as usize)))
+        };
+        format!(
+            "\nFair-share over the last {HISTORY_DAYS} days:{}",
+            String::from_iter(self.factors.iter().filter_map(bar))
+        )
+    }
 }
 
 fn percent(fraction: f64) -> String {
@@ -171,7 +193,7 @@ pub fn explain(
     let (pace, decay, zone) = (pace(snapshot, db, cluster, now)?, Decay::new(&cluster.fairshare), snapshot.zone());
     let users = || tree.standings.iter().filter(|standing| standing.association.key.is_user());
 
-    let mut text = String::new();
+    let (mut text, mut histories) = (String::new(), Vec::new());
     let mut table = Table::new([
         "user",
         "account",
@@ -239,18 +261,10 @@ pub fn explain(
                 in_words(cluster.fairshare.half_life)
             );
         }
-        let _ = writeln!(text, "\nFair-share over the last {HISTORY_DAYS} days:");
-        for (instant, then, _) in &history {
-            if let Some(factor) = then.factor(key) {
-                let _ = writeln!(
-                    text,
-                    "  {}  {:<40} {factor:.2}",
-                    zone.date(*instant),
-                    "█".repeat((40.0 * factor).round() as usize)
-                );
-            }
-        }
-        text.push('\n');
+        let factors = history.iter().map(|(instant, then, _)| (zone.date(*instant), then.factor(key))).collect();
+        let past = History { account: key.account.clone(), factors };
+        let _ = writeln!(text, "{}\n", past.as_bars());
+        histories.push(past);
         let [stopped, carrying_on] = forecast.map(|span| span.map(|span| span.0 / 3_600));
         let (level, heaviest) = (deciding.map(|level| name(case.at(level))), heaviest.first().map(|(user, _)| *user));
         table.rows.push(row![
@@ -264,5 +278,5 @@ pub fn explain(
             carrying_on
         ]);
     }
-    Ok(Explanation { text: format!("{}\n", text.trim_end()), table })
+    Ok(Explanation { text: format!("{}\n", text.trim_end()), table, histories })
 }

@@ -2,14 +2,15 @@
 
 use rusqlite::{OptionalExtension, params};
 
-use super::Message;
 use super::compose::compose;
 use super::transport::{Carrier, Failure};
+use super::{Message, SECRET_TO_COME, SIGN_IN};
 use crate::db::{self, Connection};
 use crate::model::clock::Clock;
 use crate::model::error::AtPath;
 use crate::model::{Result, Seconds, Timestamp};
 use crate::site::Site;
+use crate::site::credentials::{self, LINK_MINUTES};
 use crate::site::directory::private_file;
 use crate::site::people::People;
 use crate::store;
@@ -75,21 +76,31 @@ pub fn deliver(site: &Site, db: &Connection, clock: Clock) -> Result<Delivered> 
             Ok(matches!(carrier, Carrier::Folder(_)) || sent < settings.per_minute)
         };
         while has_room(clock.now())?
-            && let Some(Next { id, due, tries, message }) = next(db, clock.now())?
+            && let Some(Next { id, due, tries, mut message }) = next(db, clock.now())?
         {
             let now = clock.now();
             let mark = |status: &str, detail: &str, next_try: Timestamp| {
-                let sql = "UPDATE outbox SET status = ?1, detail = ?2, next_try = ?3, sent = iif(?1 = 'sent', ?3, NULL), tries = ?4,
-                           body = iif(key LIKE 'secret/%' AND ?1 IN ('sent', 'parked'), '', body) WHERE id = ?5";
+                let sql = "UPDATE outbox SET status = ?1, detail = ?2, next_try = ?3, sent = iif(?1 = 'sent', ?3, NULL), tries = ?4
+                           WHERE id = ?5";
                 db.execute(sql, params![status, detail, next_try, tries + 1, id])
             };
+            let link = message
+                .key
+                .starts_with(SIGN_IN)
+                .then(|| credentials::issue_link(db, &message.user, now))
+                .transpose()?;
+            if let Some((_, secret)) = &link {
+                message.body = message.body.replace(SECRET_TO_COME, secret);
+            }
+            let patience = if link.is_some() { Seconds::MINUTE * LINK_MINUTES } else { settings.give_up_after };
             let outcome = match compose(settings, &people, message, now) {
-                Ok(_) if now - due > settings.give_up_after => {
-                    Err(Failure::Permanent("it waited too long to be of use".to_owned()))
-                }
+                Ok(_) if now - due > patience => Err(Failure::Permanent("it waited too long to be of use".to_owned())),
                 Ok(composed) => mark("sending", "", now).map(|_| carrier.send(id, &composed))?,
                 Err(why) => Err(Failure::Permanent(why)),
             };
+            if let Some((link, _)) = link.filter(|_| outcome.is_err()) {
+                credentials::revoke(db, link, now)?;
+            }
             let pause = (Seconds::MINUTE * (1 << tries.min(10))).min(LONGEST_PAUSE);
             match &outcome {
                 Ok(whither) => done.sent += mark("sent", whither, clock.now())?,

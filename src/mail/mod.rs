@@ -13,8 +13,10 @@ use crate::db::{self, Connection};
 use crate::model::{Result, Table, Timestamp, Zone};
 use crate::row;
 
-/// How the key of a message with a secret in it begins. It is never listed, and its text is erased once it has gone.
-pub const SECRET: &str = "secret/";
+/// How the key of a message with a sign-in link begins.
+pub const SIGN_IN: &str = "sign-in/";
+/// Stands for the link's secret, which is made as the message leaves and so is never stored.
+pub const SECRET_TO_COME: &str = "made-when-this-is-sent";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Message {
@@ -55,6 +57,11 @@ pub fn has(db: &Connection, key: &str) -> Result<bool> {
     Ok(db.prepare_cached("SELECT 1 FROM outbox WHERE key = ?")?.exists([key])?)
 }
 
+pub fn sign_ins_since(db: &Connection, user: &str, since: Timestamp) -> Result<i64> {
+    let sql = "SELECT count(*) FROM outbox WHERE key GLOB ? AND user = ? AND created > ?";
+    Ok(db.query_row(sql, params![format!("{SIGN_IN}*"), user, since], |row| row.get(0))?)
+}
+
 /// When the message was handed over, if it has been.
 pub fn sent_at(db: &Connection, key: &str) -> Result<Option<Timestamp>> {
     Ok(db.query_row("SELECT sent FROM outbox WHERE key = ? AND status = 'sent'", [key], |row| row.get(0)).optional()?)
@@ -62,8 +69,8 @@ pub fn sent_at(db: &Connection, key: &str) -> Result<Option<Timestamp>> {
 
 /// Everyone's, or one user's.
 pub fn list(db: &Connection, user: Option<&str>, zone: Zone) -> Result<Table> {
-    let sql = "SELECT id, created, user, address, subject, body, status, detail FROM outbox 
-               WHERE (?1 IS NULL OR user = ?1) AND key NOT LIKE 'secret/%' ORDER BY id";
+    let sql = "SELECT id, created, user, address, subject, body, status, detail FROM outbox
+               WHERE ?1 IS NULL OR user = ?1 ORDER BY id";
     let rows = db::rows(db, sql, [user], |message| {
         let text = |column| message.get::<_, Option<String>>(column);
         Ok(row![

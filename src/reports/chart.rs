@@ -68,7 +68,7 @@ impl Chart {
             .unwrap_or(10.0 * power);
         let steps = (reach / step).ceil();
         let mut chart = Self {
-            title: format!("{title} ({unit})"),
+            title: if title.to_lowercase().starts_with(unit) { title.to_owned() } else { format!("{title} ({unit})") },
             frame: [LEFT, RIGHT, TOP, BOTTOM, WIDTH, HEIGHT],
             most: step * steps,
             ..Self::default()

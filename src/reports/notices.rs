@@ -84,6 +84,7 @@ impl Notices<'_> {
                     "name": self.people.name_of(pi),
                     "award": award,
                     "percent": percent,
+                    "used_percent": progress.used.map(|used| (100.0 * used / progress.target).round() as i64),
                     "resource": progress.resource,
                     "used": progress.used.map(figure),
                     "target": figure(progress.target),

@@ -23,6 +23,12 @@ impl Refusal {
         Self { status, problem: problem.into(), help: help.into() }
     }
 
+    pub fn in_words(&self) -> String {
+        let help = if self.help.is_empty() { String::new() } else { format!("\n\nWhat to do: {}", self.help) };
+        let problem = self.problem.split_at_checked(1).map(|(first, rest)| first.to_uppercase() + rest);
+        problem.unwrap_or_else(|| self.problem.clone()) + &help
+    }
+
     pub fn as_json(&self) -> Answer {
         let answer = Answer::json(self.status, &serde_json::json!({ "error": self.problem, "help": self.help }));
         match self.status {
@@ -38,7 +44,13 @@ impl From<Error> for Refusal {
         match error {
             Error::Input { problem, help } => Self::new(StatusCode::BAD_REQUEST, problem, help),
             Error::Missing { problem, help } => Self::new(StatusCode::NOT_FOUND, problem, help),
-            Error::Usage(problem) | Error::Worded(problem) => Self::new(StatusCode::BAD_REQUEST, problem, ""),
+            Error::Usage(problem) => Self::new(StatusCode::BAD_REQUEST, problem, ""),
+            // As a command would have printed it.
+            Error::Worded(text) => {
+                let text = text.trim_start_matches("coreyear: error: ");
+                let (problem, help) = text.split_once("\nhelp: ").unwrap_or((text, ""));
+                Self::new(StatusCode::BAD_REQUEST, problem, help)
+            }
             Error::Denied(problem) => Self::new(StatusCode::FORBIDDEN, problem, ""),
             other => {
                 tracing::error!("a request failed: {other}");

@@ -151,7 +151,7 @@ pub(super) fn serve(
             .wrap(headers.into_iter().fold(DefaultHeaders::new(), DefaultHeaders::add))
             .app_data(shared.clone())
             .service(web::resource(REQUEST_PATH).post(command))
-            .service(web::resource("/healthz").get(health))
+            .service(web::resource("/healthz").get(health).head(health))
             .service(
                 web::resource("/metrics")
                     .route(route(actix_web::http::Method::GET, |asked, _| Some(metrics(&asked.app)))),

@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::caller::Power;
 use crate::db::{self, Connection};
-use crate::model::{Period, Result, Timestamp};
+use crate::model::{Period, Result, Seconds, Timestamp};
+
+pub const LINK_MINUTES: i64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Kind {
@@ -68,6 +70,10 @@ pub fn issue(db: &Connection, kind: Kind, user: &str, name: &str, valid: Period)
     Ok((db.last_insert_rowid(), secret))
 }
 
+pub fn issue_link(db: &Connection, user: &str, now: Timestamp) -> Result<(i64, String)> {
+    issue(db, Kind::Link, user, "sign-in link", Period { start: now, end: now + Seconds::MINUTE * LINK_MINUTES })
+}
+
 pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Credential>> {
     let sql = format!(
         "SELECT id, kind, user, name, created, expires, revoked IS NOT NULL FROM credentials WHERE {condition} ORDER BY id"
@@ -91,6 +97,12 @@ pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Param
 pub fn find(db: &Connection, secret: &str, kinds: &[Kind], now: Timestamp) -> Result<Option<Credential>> {
     let found = select(db, "hash = ? AND revoked IS NULL AND expires > ?", params![hash(secret), now])?;
     Ok(found.into_iter().find(|credential| kinds.contains(&credential.kind)))
+}
+
+/// But for those of `collect`, which are the nodes' and not the person's.
+pub fn revoke_all(db: &Connection, user: &str, now: Timestamp) -> Result<()> {
+    let sql = "UPDATE credentials SET revoked = ? WHERE user = ? AND kind != 'collect' AND revoked IS NULL";
+    Ok(db.execute(sql, params![now, user]).map(drop)?)
 }
 
 pub fn revoke(db: &Connection, id: i64, now: Timestamp) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The people of a site, each with a dated category and the PIs who pay for them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use chrono::NaiveDate;
 use rust_decimal::Decimal;
@@ -53,6 +54,9 @@ pub struct Member {
     /// When they were a member before, if they left and came back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Stay>,
+    /// The PIs who have dropped them from an invoice, each with the days that are therefore not paid for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped: BTreeMap<String, Range<NaiveDate>>,
     /// In order of date.
     pub terms: Vec<Term>,
 }
@@ -77,6 +81,10 @@ impl Member {
 
     pub fn is_closed_on(&self, day: NaiveDate) -> bool {
         self.closed.is_some_and(|closed| closed < day)
+    }
+
+    pub fn is_dropped_by(&self, pi: &str, day: NaiveDate) -> bool {
+        self.dropped.get(pi).is_some_and(|days| days.contains(&day))
     }
 
     pub fn pis(&self) -> impl Iterator<Item = &str> {
@@ -161,6 +169,7 @@ impl Member {
             archived: self.archived.filter(|_| !has_returned),
             funding_code: newer.funding_code.or(self.funding_code.clone()),
             accounts: newer.accounts.into_iter().chain(self.accounts.clone()).collect(),
+            dropped: self.dropped.clone(),
             name,
             email,
             opened: newer.opened.or(self.opened),

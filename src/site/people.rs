@@ -70,6 +70,14 @@ impl People {
         sponsor.approved.unwrap_or(!self.rules.roles_need_approval)
     }
 
+    /// Why a role gives no use of its PI's accounts on this day, if it gives none.
+    pub fn bar_in(&self, member: &Member, role: &Sponsor, day: NaiveDate) -> Option<String> {
+        if member.is_dropped_by(&role.pi, day) {
+            return Some(format!("{} has dropped you from this year's fees; ask the staff to take that back", role.pi));
+        }
+        (!self.is_approved(role)).then(|| format!("{} has not yet approved your role; ask them to", role.pi))
+    }
+
     /// Why the member may submit nothing on this day, if they may not.
     pub fn bar(&self, member: &Member, day: NaiveDate) -> Option<String> {
         let roles = member.term_on(day).map_or(&[][..], |term| &term.sponsors);
@@ -78,8 +86,8 @@ impl People {
                 Some(format!("your account was closed on {closed}; ask the staff to open it again"))
             }
             (_, Some(opened), _) if day < opened => Some(format!("your account opens on {opened}")),
-            (.., Some(first)) if !roles.iter().any(|role| self.is_approved(role)) => {
-                Some(format!("{} has not yet approved your role; ask them to", first.pi))
+            (.., Some(first)) if roles.iter().all(|role| self.bar_in(member, role, day).is_some()) => {
+                self.bar_in(member, first, day)
             }
             _ => None,
         }

@@ -153,13 +153,12 @@ fn add_roles(tree: &mut Accounts, people: &People, day: chrono::NaiveDate) {
     for (user, member) in &people.members {
         let barred = people.bar(member, day);
         let roles = member.term_on(day).filter(|_| barred.is_none()).into_iter().flat_map(|term| &term.sponsors);
-        let own = barred.is_none().then_some((user.as_str(), true));
-        for (pi, approved) in roles.map(|role| (role.pi.as_str(), people.is_approved(role))).chain(own) {
+        let own = barred.is_none().then_some((user.as_str(), None));
+        for (pi, bar) in roles.map(|role| (role.pi.as_str(), people.bar_in(member, role, day))).chain(own) {
             let accounts = owned.get(pi).map_or(&[][..], Vec::as_slice);
-            if !approved {
-                bars.reasons.extend(accounts.iter().map(|account| {
-                    ((user.clone(), (*account).to_owned()), format!("{pi} has not yet approved your role; ask them to"))
-                }));
+            if let Some(why) = bar {
+                bars.reasons
+                    .extend(accounts.iter().map(|account| ((user.clone(), (*account).to_owned()), why.clone())));
             } else if !accounts.iter().any(|account| placed.contains(&(*account, user.as_str()))) {
                 places.extend(accounts.iter().map(|account| Association::plain(AssociationKey::new(account, user))));
             }

@@ -24,7 +24,7 @@ fn pace_and_projection_follow_from_what_was_used_and_the_pi_is_warned_once() {
     for (column, expected) in [("target", 10.0), ("used", 8.0), ("pace", 4.0), ("projected", 40.0)] {
         assert_near(elm[column].as_f64(), expected);
     }
-    assert_eq!(cells(&site, "notices", "user subject"), ["elm rrg-elm has used 75 % of its core-equivalent-years"]);
+    assert_eq!(cells(&site, "notices", "user subject"), ["elm rrg-elm has used 80 % of its core-equivalent-years"]);
     assert!(site.json("notices").is_empty());
 }
 

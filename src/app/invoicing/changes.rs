@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chrono::NaiveDate;
 use rust_decimal::Decimal;
 use serde_json::json;
 
@@ -14,6 +15,7 @@ use crate::billing::{Month, drafts, ledger};
 use crate::db::audit::{self};
 use crate::mail;
 use crate::model::{Error, Money, Result};
+use crate::site::members;
 
 impl Desk<'_> {
     /// Brings the drafts up to date, and lists those of the caller's that changed.
@@ -56,6 +58,7 @@ impl Desk<'_> {
                 Ok(())
             }
         };
+        let year_end = |year: i32| NaiveDate::from_ymd_opt(year.checked_add(1)?, settings.fees.first_month, 1);
         match request {
             InvoiceRequest::Draft { month, through } => {
                 let first = month.unwrap_or(Month::of(today));
@@ -125,6 +128,18 @@ impl Desk<'_> {
                         "a member is dropped before the invoice is issued; after that, ask the staff for a waiver",
                     ));
                 }
+                if user == invoice.pi {
+                    let help = "a PI's own fee is for the staff to waive";
+                    return Err(Error::input(format!("{user} cannot be dropped from their own invoice"), help));
+                }
+                if let Some(mut member) = members::get(db, &user)?
+                    && let Some(end) = years.iter().max().and_then(|year| year_end(*year)).filter(|end| today < *end)
+                {
+                    let days = member.dropped.entry(invoice.pi.clone()).or_insert(today..end);
+                    *days = if days.contains(&today) { days.start..days.end.max(end) } else { today..end };
+                    members::put(db, &member)?;
+                    self.note(format!("{user} can submit no jobs under {} before {end}.", invoice.pi));
+                }
                 let dropped = Reduction {
                     pi: invoice.pi.clone(),
                     percent: Decimal::ONE_HUNDRED,
@@ -141,6 +156,10 @@ impl Desk<'_> {
                         format!("{user} is not a member, or {percent} is not from 0 to 100"),
                         "`coreyear members list` shows the roster",
                     ));
+                }
+                if let Some(mut member) = members::get(db, &user)?.filter(|_| percent.is_zero()) {
+                    member.dropped.retain(|_, days| Some(days.end) != year_end(year));
+                    members::put(db, &member)?;
                 }
                 fees::reduce(
                     db,

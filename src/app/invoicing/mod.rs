@@ -83,7 +83,7 @@ impl App {
             sources: Sources { db, snapshot: &snapshot, settings, clusters: &clusters, people },
             notices: Notices { db, settings, people, templates, now: actor.now },
             actor,
-            pis: Self::pis_of(db, caller)?,
+            pis: self.pis_of(db, caller)?,
             reaches_all: caller.role >= if request.only_reads() { Role::Analyst } else { Role::Staff },
             replies: Vec::new(),
         };

@@ -173,6 +173,7 @@ pub fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> A
     }
     let rows = lines.iter().map(|(topic, text)| row![*topic, text.trim()]).collect();
     Answer {
+        histories: Vec::new(),
         text: lines.iter().flat_map(|(_, text)| [text, "\n"]).collect(),
         table: Table { rows, ..Table::new(["topic", "answer"]) },
     }

@@ -1,12 +1,15 @@
 //! What a monthly report says.
 
+use std::collections::BTreeMap;
+
 use super::{Bar, Facts, MONTHS_SHOWN, Monthly, Report, Section};
 use crate::billing::Month;
+use crate::billing::invoices::Invoice;
 use crate::efficiency::advice;
 use crate::efficiency::cost::Cost;
 use crate::efficiency::survey::{Blame, Family};
 use crate::model::units::{figure, grouped, in_words, size_in_words};
-use crate::model::{Bytes, Money, Summary, Table};
+use crate::model::{Bytes, Cell, Money, Seconds, Summary, Table};
 use crate::row;
 use crate::usage::awards::{Progress, Standing};
 use crate::usage::totals::{Totals, in_years};
@@ -14,12 +17,28 @@ use crate::usage::totals::{Totals, in_years};
 const TOP_WASTE: usize = 3;
 const MOST_ROWS: usize = 20;
 
+/// A row of the spreadsheet, by column.
+type Figures = BTreeMap<&'static str, Cell>;
+
 fn hours(seconds: Option<f64>) -> f64 {
     seconds.unwrap_or(0.0) / 3_600.0
 }
 
 fn percent(part: f64) -> String {
     format!("{:.0} %", 100.0 * part)
+}
+
+/// Names come from rosters and jobs, and must not break a row.
+fn one_line(text: &str) -> String {
+    text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+fn within(wait: Seconds) -> String {
+    if wait.0 == 0 { "at once".to_owned() } else { format!("within {}", in_words(wait)) }
+}
+
+fn resource(progress: &Progress) -> String {
+    progress.resource.replace("rgu", "RGU").replace("gpu", "GPU")
 }
 
 fn plain(text: String) -> (String, Vec<String>) {
@@ -31,7 +50,7 @@ fn section(heading: &str) -> Section {
 }
 
 fn bar(label: String, value: String, part: f64, is_marked: bool) -> Bar {
-    Bar { label, value, percent: (100.0 * part).ceil().clamp(0.0, 100.0) as u32, is_marked }
+    Bar { label: one_line(&label), value, percent: (100.0 * part).ceil().clamp(0.0, 100.0) as u32, is_marked }
 }
 
 fn in_hours(core_hours: f64, gpu_hours: f64) -> String {
@@ -95,13 +114,17 @@ fn pace_line((standing, progress): &(&Standing, Progress)) -> String {
         standing.award.account,
         percent(progress.used.unwrap_or(0.0) / progress.target),
         figure(progress.target),
-        progress.resource.replace("rgu", "RGU").replace("gpu", "GPU"),
+        resource(progress),
         percent(progress.elapsed.unwrap_or(0.0)),
         percent(progress.pace().unwrap_or(0.0))
     )
 }
 
 impl Monthly<'_> {
+    fn name_of(&self, user: &str) -> String {
+        one_line(self.people.name_of(user))
+    }
+
     fn priced(&self, cost: Cost) -> String {
         let worth = cost.money().map(|money| format!(" (worth {})", self.money(money))).unwrap_or_default();
         format!("{}{worth}", in_hours(cost.core_hours, cost.gpu_hours))
@@ -130,8 +153,7 @@ impl Monthly<'_> {
             figure(used),
             self.month.in_words()
         );
-        let waited =
-            facts.waits.quantile(0.5).map(|wait| format!("Half of the jobs started within {}.", in_words(wait)));
+        let waited = facts.waits.quantile(0.5).map(|wait| format!("Half of the jobs started {}.", within(wait)));
         let paced = facts.paced();
         let ahead = paced.iter().filter(|(_, progress)| progress.pace() > Some(1.0)).count();
         let of_awards = paced.first().map(|first| {
@@ -147,7 +169,7 @@ impl Monthly<'_> {
             format!(
                 "Jobs held {} that they did not use; the largest case is {}'s.",
                 self.priced(cost),
-                self.people.name_of(&family.user)
+                self.name_of(&family.user)
             )
         });
         let owing = Some(facts.balance())
@@ -176,8 +198,17 @@ impl Monthly<'_> {
         let bars = paced.iter().take(MOST_ROWS).flat_map(|(standing, progress)| {
             let (used, gone) = (progress.used.unwrap_or(0.0) / progress.target, progress.elapsed.unwrap_or(0.0));
             [
-                bar(format!("{}: used", standing.award.account), percent(used), used, true),
-                bar("Time gone".to_owned(), percent(gone), gone, false),
+                bar(
+                    format!(
+                        "{}: {}",
+                        standing.award.account,
+                        resource(progress).trim_end_matches("-years").replace("core-equivalent", "cores")
+                    ),
+                    format!("{} used", percent(used)),
+                    used,
+                    true,
+                ),
+                bar("Time".to_owned(), format!("{} gone", percent(gone)), gone, false),
             ]
         });
         Section {
@@ -187,10 +218,54 @@ impl Monthly<'_> {
         }
     }
 
-    /// The section, and all of its figures for a spreadsheet.
-    fn members(&self, facts: &Facts, is_site: bool) -> (Section, Table) {
-        let of =
-            |months: &std::collections::BTreeMap<Month, Totals>, month| months.get(&month).cloned().unwrap_or_default();
+    /// For a spreadsheet: a row for each member or PI, award and invoice, with the cells that its kind has.
+    fn figures(&self, facts: &Facts, is_site: bool, usage: Vec<Figures>) -> Table {
+        let who = if is_site { "pi" } else { "user" };
+        let columns = [
+            ["month", "kind", who, "name", "jobs", "core_hours", "core_equivalent_hours"].as_slice(),
+            &["core_equivalent_hours_before", "gpu_hours", "rgu_years"],
+            &Cost::COLUMNS,
+            &["resource", "target", "used", "projected", "status", "total", "balance"],
+        ]
+        .concat();
+        let awards = facts.paced().into_iter().map(|(standing, progress)| {
+            let cells = row![
+                "award",
+                standing.award.account.as_str(),
+                progress.resource,
+                progress.target,
+                progress.used,
+                progress.projected()
+            ];
+            ["kind", "name", "resource", "target", "used", "projected"].into_iter().zip(cells).collect()
+        });
+        let is_news = |invoice: &&Invoice| {
+            invoice.month == self.month || invoice.number.is_some() && invoice.balance() > Money::ZERO
+        };
+        let invoices = facts.invoices.iter().filter(is_news).map(|invoice| {
+            let cells = row![
+                "invoice",
+                invoice.pi.as_str(),
+                invoice.name(),
+                invoice.status(),
+                invoice.total(),
+                invoice.balance()
+            ];
+            ["kind", who, "name", "status", "total", "balance"].into_iter().zip(cells).collect()
+        });
+        let row = |mut figures: Figures| {
+            figures.insert("month", self.month.to_string().into());
+            columns.iter().map(|column| figures.remove(column).unwrap_or(Cell::Null)).collect()
+        };
+        Table {
+            rows: usage.into_iter().chain(awards).chain(invoices).map(row).collect(),
+            ..Table::new(columns.iter().copied())
+        }
+    }
+
+    /// The section, and all of its figures.
+    fn members(&self, facts: &Facts, is_site: bool) -> (Section, Vec<Figures>) {
+        let of = |months: &BTreeMap<Month, Totals>, month| months.get(&month).cloned().unwrap_or_default();
         let mut members: Vec<_> = facts
             .usage
             .iter()
@@ -201,34 +276,30 @@ impl Monthly<'_> {
         let (who, heading) = if is_site { ("PI", "By PI") } else { ("Member", "By member") };
         let mut table =
             vec![[who, "Jobs", "Core-hours", "Core-eq.-hours", "Change", "GPU-hours"].map(str::to_owned).to_vec()];
-        let columns = [
-            "month",
-            if is_site { "pi" } else { "user" },
-            "name",
-            "jobs",
-            "core_hours",
-            "core_equivalent_hours",
-            "core_equivalent_hours_before",
-            "gpu_hours",
-            "rgu_years",
-        ];
-        let mut figures = Table::new(columns);
+        let mut waste = BTreeMap::<&str, Cost>::new();
+        for (family, blame) in facts.blames() {
+            let payer = || self.people.payer(&family.account, &family.user, self.month.first_day());
+            waste.entry(if is_site { payer() } else { &family.user }).or_default().absorb(blame.finding.cost);
+        }
+        let mut figures = Vec::new();
         for (index, (who, now, before)) in members.iter().enumerate() {
             let (name, [cores, equivalents, gpus]) =
-                (self.people.name_of(who), [now.cores, now.core_equivalents, now.gpus].map(hours));
-            figures.rows.push(row![
-                self.month.to_string(),
-                who.as_str(),
-                name,
-                now.jobs,
-                cores,
-                equivalents,
-                *before,
-                gpus,
-                in_years(now.rgu())
+                (self.name_of(who), [now.cores, now.core_equivalents, now.gpus].map(hours));
+            let mut cells = Figures::from([
+                ("kind", "usage".into()),
+                (if is_site { "pi" } else { "user" }, who.as_str().into()),
+                ("name", name.as_str().into()),
+                ("jobs", now.jobs.into()),
+                ("core_hours", cores.into()),
+                ("core_equivalent_hours", equivalents.into()),
+                ("core_equivalent_hours_before", (*before).into()),
+                ("gpu_hours", gpus.into()),
+                ("rgu_years", in_years(now.rgu()).into()),
             ]);
+            cells.extend(Cost::COLUMNS.into_iter().zip(waste.remove(who.as_str()).unwrap_or_default().cells()));
+            figures.push(cells);
             let shown = [
-                name.to_owned(),
+                name,
                 grouped(&now.jobs.to_string()),
                 figure(cores),
                 figure(equivalents),
@@ -254,23 +325,24 @@ impl Monthly<'_> {
         let (jobs, quantiles) =
             (grouped(&facts.waits.jobs().to_string()), facts.waits.quantile(0.5).zip(facts.waits.quantile(0.9)));
         let waits = quantiles.map(|(half, most)| {
-            format!("Of {jobs} jobs, half started within {} and nine in ten within {}.", in_words(half), in_words(most))
+            format!("Of {jobs} jobs, half started {} and nine in ten {}.", within(half), within(most))
         });
         let standing = |(account, factors): (&String, &Vec<f64>)| {
             let mean = factors.iter().sum::<f64>() / factors.len() as f64;
             bar(account.clone(), format!("{mean:.2}"), mean, true)
         };
         let bars: Vec<Bar> = facts.factors.iter().take(MOST_ROWS).map(standing).collect();
-        let meaning = "Your members' mean fair-share at the end of the month is below. It runs from 0 to 1, falls with use and recovers with time; a higher one starts jobs sooner.";
+        let meaning = "The bars show your members' mean fair-share in each account at the end of the month. It runs from 0 to 1, falls with use and recovers with time; a higher one starts jobs sooner.";
         let paragraphs = waits.into_iter().chain((!bars.is_empty()).then(|| meaning.to_owned())).map(plain).collect();
         Section { paragraphs, bars, ..section("Waits and fair-share") }
     }
 
     fn waste(&self, facts: &Facts) -> Section {
         let item = |(family, blame): (&Family, &Blame)| {
-            let (advice, who) = (advice::explain(blame, &family.needs), self.people.name_of(&family.user));
+            let (advice, who) = (advice::explain(blame, &family.needs), self.name_of(&family.user));
             let jobs = format!("{} job{}", grouped(&blame.jobs.to_string()), if blame.jobs == 1 { "" } else { "s" });
-            let named = if family.name.is_empty() { String::new() } else { format!(" named \"{}\"", family.name) };
+            let named =
+                if family.name.is_empty() { String::new() } else { format!(" named \"{}\"", one_line(&family.name)) };
             let latest = blame.examples.first().map(|(_, id)| id.as_str()).unwrap_or_default();
             (
                 format!(
@@ -308,7 +380,13 @@ impl Monthly<'_> {
     fn money_matters(&self, facts: &Facts, is_site: bool) -> Section {
         let of_month = || facts.invoices.iter().filter(|invoice| invoice.month == self.month);
         let each = of_month().filter(|_| !is_site).map(|invoice| {
-            format!("{} is for {}, and is {}.", invoice.name(), self.money(invoice.total()), invoice.status())
+            let status = match invoice.status() {
+                "draft" => "awaits your approval".to_owned(),
+                "queried" => "awaits the staff's answer".to_owned(),
+                "part paid" => "is paid in part".to_owned(),
+                other => format!("has been {other}"),
+            };
+            format!("{}, for {}, {status}.", invoice.name(), self.money(invoice.total()))
         });
         let charged = self.money(of_month().map(|invoice| invoice.total()).sum());
         let sum = (!facts.invoices.is_empty()).then(|| {
@@ -323,7 +401,8 @@ impl Monthly<'_> {
     /// Of a PI's group, or of the site. It takes their facts, so ask once.
     pub fn report(&mut self, pi: Option<&str>) -> Report {
         let (mut facts, is_site) = (self.groups.remove(&pi.map(str::to_owned)).unwrap_or_default(), pi.is_none());
-        let (members, figures) = self.members(&facts, is_site);
+        let (members, usage) = self.members(&facts, is_site);
+        let figures = self.figures(&facts, is_site, usage);
         let (queueing, storage) = (self.queueing(&mut facts), self.storage(&mut facts));
         let sections = [
             self.over_time(&facts),
@@ -335,9 +414,9 @@ impl Monthly<'_> {
             self.money_matters(&facts, is_site),
         ];
         let so_far = if self.as_of < self.month.period(self.snapshot.zone()).end { " so far" } else { "" };
-        let whose = pi.map_or("the whole site".to_owned(), |pi| format!("{}'s group", self.people.name_of(pi)));
+        let whose = pi.map_or("the whole site".to_owned(), |pi| format!("{}'s group", self.name_of(pi)));
         Report {
-            title: format!("{}{so_far}: computing by {whose}", self.month.in_words()).replace(char::is_control, " "),
+            title: format!("{}{so_far}: computing by {whose}", self.month.in_words()),
             headlines: self.headlines(&mut facts, is_site),
             sections: sections
                 .into_iter()

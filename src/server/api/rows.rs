@@ -28,6 +28,7 @@ pub struct Rows {
     pub notes: Vec<String>,
     /// An explanation in words, where the reply has one.
     pub text: Option<String>,
+    pub histories: Vec<crate::fairshare::explain::History>,
 }
 
 fn number(cell: &Cell) -> Option<f64> {
@@ -108,7 +109,7 @@ impl Rows {
         Ok(match reply {
             Reply::Table(table) => Some(table),
             Reply::Explanation(explanation) => {
-                self.text = Some(explanation.text);
+                (self.text, self.histories) = (Some(explanation.text), explanation.histories);
                 Some(explanation.table)
             }
             Reply::Job(detail) => {

@@ -1,6 +1,7 @@
 //! How a column and its cells read on a page. A column's name says what its numbers are.
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::model::units::{figure, grouped, in_words, size_in_words};
 use crate::model::{Bytes, Cell, Seconds};
@@ -44,8 +45,27 @@ fn tone(word: &str) -> &'static str {
         "pending" | "draft" | "awaiting approval" | "queried" | "waiting" | "timeout" | "snoozed" | "no change" => {
             "warn"
         }
-        "failed" | "out_of_memory" | "node_fail" | "parked" | "unreachable" | "worse" | "closed" => "bad",
+        "failed" | "out_of_memory" | "node_fail" | "parked" | "unreachable" | "worse" | "closed" | "dropped" => "bad",
         _ => "plain",
+    }
+}
+
+/// The audit log keeps a member or an award as JSON. What is empty is left out.
+fn json_in_words(value: &Value) -> String {
+    let joined = |parts: Vec<String>, between| {
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(between)
+    };
+    let named = |(name, value): (&String, &Value)| match json_in_words(value) {
+        words if words.is_empty() => words,
+        words if value.is_array() || value.is_object() => format!("{} ({words})", name.replace('_', " ")),
+        words => format!("{} {words}", name.replace('_', " ")),
+    };
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => joined(items.iter().map(json_in_words).collect(), "; "),
+        Value::Object(fields) => joined(fields.iter().map(named).collect(), ", "),
+        other => other.to_string(),
     }
 }
 
@@ -57,6 +77,13 @@ pub fn show(column: &str, cell: &Cell, is_raw: bool) -> Shown {
         .any(|ending| column.ends_with(ending));
     match cell {
         Cell::Null => Shown::default(),
+        Cell::Text(text)
+            if !is_raw
+                && column == "detail"
+                && let Ok(value @ Value::Object(_)) = serde_json::from_str(text) =>
+        {
+            Shown { text: json_in_words(&value), class: "long", ..Shown::default() }
+        }
         Cell::Text(text) if is_raw || !["state", "status", "effect"].contains(&column) => {
             let is_time = !is_raw && text.len() == 19 && chrono::NaiveDateTime::parse_from_str(text, "%FT%T").is_ok();
             let class = if column == "ask_for" {

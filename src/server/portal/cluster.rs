@@ -1,5 +1,7 @@
 //! The cluster now, and over time.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::cells::percent;
@@ -83,12 +85,21 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
         (level(held / all), format!("{}: {held} of {all} CPUs", nodes.words(row, "node")))
     };
     page.block(json!({ "label": "Nodes, by the CPUs that jobs hold", "squares": nodes.table.rows.iter().map(node).collect::<Vec<_>>() }));
-    let card = |row: &Vec<_>| {
-        gpus.number(row, "utilization").map(|busy| {
-            (level(busy), format!("{} GPU {}: {}", gpus.words(row, "node"), gpus.words(row, "gpu"), percent(busy)))
-        })
+    let mut cards: BTreeMap<(String, i64), Option<f64>> = BTreeMap::new();
+    for row in &nodes.table.rows {
+        let count = nodes.number(row, "gpus").unwrap_or(0.0) as i64;
+        cards.extend((0..count).map(|gpu| ((nodes.words(row, "node"), gpu), None)));
+    }
+    for row in &gpus.table.rows {
+        let place = (gpus.words(row, "node"), gpus.number(row, "gpu").unwrap_or(0.0) as i64);
+        cards.insert(place, gpus.number(row, "utilization"));
+    }
+    let has_unknown = cards.values().any(Option::is_none);
+    let card = |((node, gpu), busy): ((String, i64), Option<f64>)| {
+        (busy.map(level), format!("{node} GPU {gpu}: {}", busy.map_or("no recent sample".to_owned(), percent)))
     };
-    page.block(json!({ "label": "GPUs, by how busy they are", "squares": gpus.table.rows.iter().filter_map(card).collect::<Vec<_>>() }));
+    let squares: Vec<_> = cards.into_iter().map(card).collect();
+    page.block(json!({ "label": "GPUs, by how busy they are", "squares": squares, "has_unknown": has_unknown }));
 
     let job = format!("/jobs/{{job_id}}{}", url("", &[("cluster", &cluster)]));
     page.table_of(

@@ -39,6 +39,10 @@ pub fn overview(page: &mut Page<'_>) -> Result<()> {
     }
     let (of_awards, of_invoices, of_roles) = (source("awards", &[]), source("invoices", &of_pi), source("roles", &[]));
     let (awards, invoices, roles) = (page.all(&of_awards)?, page.all(&of_invoices)?, page.all(&of_roles)?);
+    let (app, of_usage) = (&page.asked.app, source("usage", &[("by", "pi"), of_pi[0]]));
+    if invoices.total == 0 && !app.is_pi(&app.site.db()?, &pi)? && page.all(&of_usage)?.total == 0 {
+        return Err(Error::missing(format!("nothing is known of a group of {pi:?}"), "give a PI's username"));
+    }
     let today = page.asked.app.site.settings.timezone.date(page.asked.app.clock.now()).to_string();
     let current = awards.table.rows.iter().filter(|row| {
         awards.words(row, "pi") == pi && (awards.words(row, "start")..awards.words(row, "end")).contains(&today)
@@ -73,7 +77,8 @@ pub fn overview(page: &mut Page<'_>) -> Result<()> {
         ),
         owing,
     ]));
-    monthly_usage(page, of_pi[0])?;
+    let charts = monthly_usage(page, of_pi[0])?;
+    page.charts(charts);
     report_links(page, of_pi[0]);
 
     let may_act = page.is_staff() || page.groups.contains(&pi);
@@ -160,8 +165,14 @@ pub fn invoice(page: &mut Page<'_>) -> Result<()> {
     page.forms((is_own && status == "draft").then(|| form("approve", "Approve this invoice")));
     let forms = [
         (is_own && is_draft).then(|| with_line("query", "Ask the staff", "Question")),
-        (is_own && is_draft)
-            .then(|| form("drop", "Drop them").quiet().field("user", "A member who has left", "", "username")),
+        (is_own && is_draft).then(|| {
+            form("drop", "Drop them").quiet().field(
+                "user",
+                "A member who is to run no more jobs under you",
+                "",
+                "username",
+            )
+        }),
         (is_staff && status == "queried").then(|| with_line("answer", "Answer", "Answer")),
         (is_staff && !is_own && status == "draft").then(|| {
             form("approve", "Record the approval").field(

@@ -9,6 +9,7 @@ use crate::app::Reply;
 use crate::billing::Month;
 use crate::efficiency::case::Case;
 use crate::efficiency::detail::Detail;
+use crate::fairshare::explain::History;
 use crate::model::samples::Point;
 use crate::model::units::{figure, in_words, size_in_words};
 use crate::model::{Cell, Error, Field, Phase, Result, Seconds};
@@ -198,7 +199,7 @@ pub fn job(page: &mut Page<'_>) -> Result<()> {
 }
 
 /// Of the last twelve months, for one user or one PI.
-pub fn monthly_usage(page: &mut Page<'_>, whose: (&str, &str)) -> Result<()> {
+pub fn monthly_usage(page: &Page<'_>, whose: (&str, &str)) -> Result<Vec<Chart>> {
     let app = &page.asked.app;
     let last = Month::of(app.site.settings.timezone.date(app.clock.now()));
     let used = page.all(&source("usage", &[("by", "month"), ("from", &last.back(11).to_string()), whose]))?;
@@ -219,17 +220,33 @@ pub fn monthly_usage(page: &mut Page<'_>, whose: (&str, &str)) -> Result<()> {
     };
     let of_cards =
         chart("GPUs by month", "GPU-hours", "gpu_hours", 1.0).or_else(|| chart("Jobs by month", "jobs", "jobs", 1.0));
-    page.charts(
-        chart("Usage by month", "core-equivalent-hours", "core_equivalent_years", 8_760.0).into_iter().chain(of_cards),
-    );
-    Ok(())
+    let of_cores = chart("Usage by month", "core-equivalent-hours", "core_equivalent_years", 8_760.0);
+    Ok(of_cores.into_iter().chain(of_cards).collect())
 }
+
+fn share_history(histories: &[History]) -> Chart {
+    let days = histories.first().map_or(&[][..], |history| &history.factors);
+    let last = days.len().max(2) - 1;
+    let series = |history: &History| Series {
+        name: history.account.clone(),
+        points: (0..)
+            .zip(&history.factors)
+            .map(|(place, (_, factor))| (f64::from(place) / last as f64, *factor))
+            .collect(),
+    };
+    let labels = (0..=2).filter_map(|half| Some(days.get(last * half / 2)?.0.format("%-d %b").to_string())).collect();
+    Chart::lines("Fair-share", "0 to 1", histories.iter().map(series).collect(), labels, Some((1.0, "The highest")))
+}
+
+pub const REVOKE: [Action<'static>; 1] =
+    [Action { label: "Revoke", change: "tokens/{id}/revoke", when: ("status", "active") }];
 
 pub const STORAGE: Listing<'static> = listing("storage", "Storage", "No storage report has been loaded for you.");
 
 pub fn account(page: &mut Page<'_>) -> Result<()> {
     page.title = "My account".to_owned();
     let (cluster, me) = (page.cluster(), page.caller.user.clone());
+    let mut charts = Vec::new();
     match page.all(&source("fairshare", &[("cluster", &cluster)])) {
         Ok(shares) => {
             let of_account = |row: &Vec<Cell>| {
@@ -242,7 +259,10 @@ pub fn account(page: &mut Page<'_>) -> Result<()> {
                 )
             };
             page.tiles(shares.table.rows.iter().map(of_account));
-            page.block(json!({ "words": shares.text.as_deref().map(str::trim) }));
+            let text = shares.text.clone().unwrap_or_default();
+            let words = shares.histories.iter().fold(text, |text, history| text.replace(&history.as_bars(), ""));
+            page.block(json!({ "words": words.trim() }));
+            charts.push(share_history(&shares.histories));
         }
         Err(Error::Input { .. }) => {
             page.text("You have no place in the share tree yet. One comes with your first job.")
@@ -250,7 +270,8 @@ pub fn account(page: &mut Page<'_>) -> Result<()> {
         Err(Error::Denied(why)) => page.text(&why),
         Err(other) => return Err(other),
     }
-    monthly_usage(page, ("user", &me))?;
+    charts.extend(monthly_usage(page, ("user", &me))?);
+    page.charts(charts);
     let queue = Listing {
         links: &[("job_id", "/jobs/{job_id}")],
         ..listing("queue", "Your jobs in the queue", "None is waiting or running.")
@@ -266,7 +287,14 @@ pub fn account(page: &mut Page<'_>) -> Result<()> {
         Listing { columns: &FAMILY_COLUMNS["user ".len()..], ..families },
     )?;
     page.table(&source("storage", &[("user", &me)]), STORAGE)?;
-    let revoke = [Action { label: "Revoke", change: "tokens/{id}/revoke", when: ("status", "active") }];
+    if page.groups.iter().any(|pi| *pi != me) {
+        let resign = [Action { label: "Resign", change: "delegates/remove?user={delegate}&pi={pi}", when: ("", "") }];
+        let listed = listing("delegates", "The PIs whom you act for", "");
+        page.table(
+            &source("delegates", &[]),
+            Listing { columns: "pi", actions: &resign, only: Some(("delegate", &me)), ..listed },
+        )?;
+    }
     let tokens =
         listing("tokens", "Your tokens and sessions", "Make a token for a script with `coreyear tokens create`.");
     page.table(
@@ -274,7 +302,7 @@ pub fn account(page: &mut Page<'_>) -> Result<()> {
         Listing {
             columns: "name scope created expires status",
             sort: "-id",
-            actions: &revoke,
+            actions: &REVOKE,
             only: Some(("user", &me)),
             ..tokens
         },

@@ -330,11 +330,7 @@ pub fn refused(asked: &Asked, visitor: Option<&Visitor>, refusal: &Refusal) -> A
         _ => "That did not work",
     };
     (sheet.title, sheet.notice) = (title.to_owned(), None);
-    let problem = refusal
-        .problem
-        .split_at_checked(1)
-        .map_or(refusal.problem.clone(), |(first, rest)| first.to_uppercase() + rest);
-    sheet.block(json!({ "words": format!("{problem}{}{}", if refusal.help.is_empty() { "" } else { "\n\nWhat to do: " }, refusal.help) }));
+    sheet.block(json!({ "words": refusal.in_words() }));
     sheet.links("", [("To the first page".to_owned(), "/".to_owned())]);
     sheet.answer(refusal.status)
 }

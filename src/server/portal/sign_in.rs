@@ -13,7 +13,7 @@ use crate::site::credentials::{self, Kind};
 
 pub fn form(asked: &Asked, status: StatusCode) -> Answer {
     let mut sheet = Sheet::titled("Sign in");
-    sheet.text("Run “coreyear login” on the cluster, and open the link that it prints.");
+    sheet.text("Run `coreyear login` on the cluster, and open the link that it prints.");
     if asked.app.site.settings.mail.is_on() {
         sheet.forms([Form::post("/login", "Mail me a link").field("who", "Or give your username or address", "", "")]);
     }

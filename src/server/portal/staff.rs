@@ -1,7 +1,7 @@
 //! The staff's pages, which analysts may read.
 
 use super::group::{INVOICES, report_links};
-use super::own::FAMILY_COLUMNS;
+use super::own::{FAMILY_COLUMNS, REVOKE};
 use super::page::{Form, Page, encoded, source, tile};
 use super::table::{Action, Listing, listing};
 use crate::billing::Month;
@@ -132,7 +132,13 @@ pub fn people(page: &mut Page<'_>) -> Result<()> {
     page.table(
         &source("roles", &[]),
         Listing { only: Some(("status", "awaiting approval")), actions: page.staff_actions(&approve), ..waiting },
-    )
+    )?;
+    if !page.is_staff() {
+        return Ok(());
+    }
+    let tokens = listing("tokens", "Everyone's tokens and sessions", "There are none.");
+    let columns = "user name scope created expires status";
+    page.table(&source("tokens", &[]), Listing { columns, sort: "-id", actions: &REVOKE, ..tokens })
 }
 
 pub fn billing(page: &mut Page<'_>) -> Result<()> {

@@ -6,6 +6,7 @@ use super::cells;
 use super::page::{Page, Source, encoded};
 use crate::model::units::grouped;
 use crate::model::{Cell, Error, Result};
+use crate::server::answer::Refusal;
 use crate::server::api::rows::{DEEPEST_ROW, Paging, Rows};
 
 /// In a link or an action, `{column}` stands for that cell of the row.
@@ -56,11 +57,7 @@ impl Page<'_> {
         };
         match fetched {
             Err(error @ (Error::Input { .. } | Error::Usage(_) | Error::Worded(_))) => {
-                self.show(
-                    source,
-                    &Listing { empty: error.to_string().trim_start_matches("coreyear: error: "), ..listing },
-                    &Rows::default(),
-                );
+                self.show(source, &Listing { empty: &Refusal::from(error).in_words(), ..listing }, &Rows::default());
                 Ok(())
             }
             other => other,
