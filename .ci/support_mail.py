@@ -62,7 +62,7 @@ GUILTY = {
     "roomy": (Plant(partition="whole", node="c7", cpus=32, busy=8), "idle-cores", ["held 720 core-equivalent-hours"]),
     "idler": (GPU, "idle-gpu", ["held 30", "GPU-hours"]),
     # 1 h x 1.5.
-    "patient": (Plant(count=10, minutes=60, limit_minutes=4320), "time-limit", ["#SBATCH --time=01:30:00"]),
+    "patient": (Plant(count=50, minutes=60, limit_minutes=4320), "time-limit", ["#SBATCH --time=01:30:00"]),
     "bursting": (Plant(state="OUT_OF_MEMORY", asked_mib=8192, used_mib=8192), "out-of-memory", ["--mem=16G"]),
 }
 INNOCENT = {

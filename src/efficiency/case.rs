@@ -11,12 +11,24 @@ use crate::site::hardware::Inventory;
 use crate::telemetry::{Mean, Observed};
 use crate::usage::measure::Scale;
 
+/// A card that was idle for this much of a run was not used by it.
+const UNUSED_PART: f64 = 0.97;
+
 /// What each of the run's nodes has.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct NodeSize {
     pub cores: f64,
     pub memory: Bytes,
     pub cards: u32,
+}
+
+impl NodeSize {
+    /// How many such nodes hold what the run asked for.
+    pub fn needed_for(self, case: &Case) -> f64 {
+        let by_memory = case.asked.memory.map_or(0.0, |memory| memory.0 as f64 / self.memory.0.max(1) as f64);
+        let by_cards = if self.cards > 0 { case.gpus as f64 / f64::from(self.cards) } else { 0.0 };
+        (case.cores / self.cores).max(by_memory).max(by_cards).ceil()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +41,10 @@ pub struct Case {
     pub core_equivalents: f64,
     pub nodes: i64,
     pub gpus: i64,
+    /// Of its largest step, if that had several.
+    pub tasks: Option<i64>,
+    /// The most that its partition allows.
+    pub max_time: Option<Seconds>,
     pub node: Option<NodeSize>,
     pub whole_nodes: bool,
     /// What the user did not choose cannot be held against them.
@@ -46,6 +62,9 @@ pub struct Case {
     pub gpu_memory_used: Option<Bytes>,
     /// Summed over its cards.
     pub gpu_idle: Seconds,
+    /// The cards that were idle for a long stretch, and those that were all through.
+    pub idle_cards: i64,
+    pub unused_cards: i64,
 }
 
 impl Case {
@@ -107,7 +126,7 @@ impl<'a> Examiner<'a> {
         use Field::*;
         let own =
             [State, Start, End, Nodes, NodeList, ReqNodes, ReqTres, CpuUsed, PeakMem, NeededMem, GpuBusy, AdminComment];
-        FieldSet::of(&own).with(self.scale.fields()).with(Run::PRESUMED_FIELDS)
+        FieldSet::of(&own).with(FieldSet::of(&[MostTasks])).with(self.scale.fields()).with(Run::PRESUMED_FIELDS)
     }
 
     /// `None` for a job that never ran.
@@ -148,6 +167,8 @@ impl<'a> Examiner<'a> {
             cores: cpus as f64 / f64::from(self.threads.per_core(job)),
             nodes,
             gpus: job.number(Field::Gpus).unwrap_or(0),
+            tasks: job.number(Field::MostTasks),
+            max_time: partition.and_then(|partition| partition.max_time),
             node: group.map(|group| NodeSize { cores: group.cores(), memory: group.memory, cards: group.cards() }),
             whole_nodes,
             chose_memory: !whole_nodes
@@ -167,9 +188,12 @@ impl<'a> Examiner<'a> {
         };
         self.scale.weigh(job, |portion| case.core_equivalents += portion.core_equivalents.unwrap_or(0.0));
         if case.gpu_is_certain && case.gpu_busy == Some(0.0) && seconds >= rules.idle_gpu_for {
-            case.gpu_idle = seconds * case.gpus;
+            (case.gpu_idle, case.idle_cards, case.unused_cards) = (seconds * case.gpus, case.gpus, case.gpus);
         }
-        for observed in summary.map(Observed::from).iter().chain(sampled) {
+        let summary = summary.map(Observed::from);
+        // A record without its allocation does not say how many cards the job had.
+        case.gpus = job.number(Field::Gpus).or(summary.as_ref().map(|stats| stats.cards.len() as i64)).unwrap_or(0);
+        for observed in summary.iter().chain(sampled) {
             self.add(&mut case, observed);
         }
         Some(case)
@@ -215,6 +239,9 @@ impl<'a> Examiner<'a> {
             .map(|card| card.peak_memory)
             .collect::<Option<Vec<_>>>()
             .and_then(|all| all.into_iter().max());
-        case.gpu_idle = observed.cards.values().fold(Seconds(0), |sum, card| sum + card.idle_time(rules.idle_gpu_for));
+        let idle_times = || observed.cards.values().map(|card| card.idle_time(rules.idle_gpu_for));
+        case.gpu_idle = idle_times().fold(Seconds(0), |sum, idle| sum + idle);
+        case.idle_cards = idle_times().filter(|idle| idle.0 > 0).count() as i64;
+        case.unused_cards = idle_times().filter(|idle| idle.0 as f64 >= UNUSED_PART * seconds).count() as i64;
     }
 }

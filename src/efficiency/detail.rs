@@ -70,8 +70,17 @@ pub fn of(snapshot: &Snapshot, db: &Connection, cluster: &Cluster, job: Record, 
     let finding = judge
         .judge(&job, &case, || needs.clone())
         .filter(|finding| ![Rule::ShortJobs, Rule::OutOfMemory, Rule::Timeouts].contains(&finding.rule));
-    let advice =
-        finding.map(|finding| advice::explain(&Blame { finding, jobs: 1, examples: Vec::new(), case }, &needs));
+    let advice = finding.map(|finding| {
+        advice::explain(
+            &Blame {
+                finding,
+                jobs: 1,
+                examples: vec![(case.end, job.text(crate::model::Field::JobId).unwrap_or_default().to_owned())],
+                case,
+            },
+            &needs,
+        )
+    });
     Ok(Detail {
         hint: advice::hint(&case, &needs).filter(|_| needs.completed > 0),
         job,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::case::{Case, Examiner};
 use super::cost::Cost;
-use super::sizing::Needs;
+use super::sizing::{Needs, SLOWER_RUN_HEADROOM};
 use crate::billing::rates::RateCard;
 use crate::model::{Bytes, Field, Record, Seconds, State, Zone};
 use crate::site::finance::Per;
@@ -23,8 +23,8 @@ const KNOWN_GPU_MEMORY: [(&str, i64); 5] = [("t4", 16), ("p100", 12), ("p100l", 
 pub struct Finding {
     pub rule: Rule,
     pub cost: Cost,
-    /// The model of card that would have done.
-    pub smaller_gpu: Option<String>,
+    /// The model of card that would have done, and how many times as long the run might then take.
+    pub smaller_gpu: Option<(String, f64)>,
 }
 
 struct Model<'a> {
@@ -146,31 +146,35 @@ impl<'a> Judge<'a> {
         let memory_waste = || case.gpus == 0 && is_oversized(share);
         // Of two faults, it is blamed for the one that sets what it holds.
         let cpu_waste = cpu_waste.filter(|_| !memory_waste());
-        let nodes_needed = |node: super::case::NodeSize| {
-            let by_memory = case.asked.memory.map_or(0.0, |memory| memory.0 as f64 / node.memory.0.max(1) as f64);
-            (case.cores / node.cores).max(by_memory).max(per_card.map_or(0.0, |(_, nodes)| nodes)).ceil()
-        };
         let is_spread = ran_its_course
             && case.chose_nodes
             && !case.whole_nodes
-            && node.is_some_and(|node| case.nodes as f64 >= rules.spread_factor * nodes_needed(node));
+            && node.is_some_and(|node| case.nodes as f64 >= rules.spread_factor * node.needed_for(case));
         let smaller = || {
             let (busy, memory) =
                 (gpu_busy.filter(|busy| *busy >= rules.idle_gpu && case.gpus == 1)?, case.gpu_memory_used?);
             let held = self.examiner.cluster.measures.rgu_of(&self.model_of(job))?;
+            // The card's work may come in bursts that the rest of the job waits for.
+            let slowdown = |model: &Model<'_>| 1.0 + busy * (held / model.rgu - 1.0);
             let fits = |model: &&Model<'_>| {
                 model.rgu < held
+                    && case.max_time.is_none_or(|most| {
+                        case.seconds.0 as f64 * slowdown(model) * SLOWER_RUN_HEADROOM <= most.0 as f64
+                    })
                     && busy * held <= rules.smaller_gpu_busy * model.rgu
                     && memory.0 as f64 * GPU_MEMORY_HEADROOM <= model.memory.0 as f64
             };
-            self.models.iter().find(fits).map(|model| (model.name, 1.0 - model.rgu / held))
+            self.models
+                .iter()
+                .find(fits)
+                .map(|model| (model.name, slowdown(model), 1.0 - slowdown(model) * model.rgu / held))
         };
         let (gpu_hours, free) = (case.gpus as f64 * hours, (0.0, 0.0));
 
         let broken = |rule: Rule| match rule {
             Rule::IdleGpu => (case.gpu_idle > Seconds(0) && (ran_its_course || state == State::Running))
                 .then(|| (0.0, case.gpu_idle.0 as f64 / 3_600.0)),
-            Rule::GpuTooLarge => smaller().map(|(_, spare)| (0.0, gpu_hours * spare)),
+            Rule::GpuTooLarge => smaller().map(|(.., spare)| (0.0, gpu_hours * spare)),
             Rule::LowGpu => gpu_busy.filter(|busy| *busy < rules.low_gpu).map(|busy| (0.0, gpu_hours * (1.0 - busy))),
             Rule::CoresPerGpu => {
                 let fair = per_card
@@ -207,15 +211,15 @@ impl<'a> Judge<'a> {
             // These three stand only if they are repeated, which the survey decides.
             Rule::ShortJobs => (is_completed && case.seconds < rules.short_job).then_some(free),
             Rule::OutOfMemory => (state == State::OutOfMemory).then_some((case.core_equivalents * hours, gpu_hours)),
-            Rule::Timeouts => (state == State::Timeout && is_long && !is_session(job))
-                .then_some((case.core_equivalents * hours, gpu_hours)),
+            Rule::Timeouts => (state == State::Timeout && is_long && !is_session(job)).then_some(free),
             Rule::LoginNode => None,
         };
         let (rule, (core_hours, gpu_hours)) = Rule::ALL
             .into_iter()
             .filter(|rule| !rules.off.contains(rule))
             .find_map(|rule| Some((rule, broken(rule)?)))?;
-        let smaller_gpu = (rule == Rule::GpuTooLarge).then(smaller).flatten().map(|(name, _)| name.to_owned());
+        let smaller_gpu =
+            (rule == Rule::GpuTooLarge).then(smaller).flatten().map(|(name, slowdown, _)| (name.to_owned(), slowdown));
         Some(Finding {
             rule,
             cost: if rule.wastes_hours() { self.cost(job, case, core_hours, gpu_hours) } else { Cost::default() },

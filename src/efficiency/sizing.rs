@@ -13,19 +13,21 @@ pub const MEMORY_SPAN: Seconds = Seconds::YEAR;
 const WORTHWHILE: f64 = 0.75;
 const LEAST_MEMORY: Bytes = Bytes::from_mib(256);
 /// Run times vary far more than memory does, so a limit is advised only from many runs that had the same
-/// limit, were of some length and were alike.
-const RUNS_FOR_A_LIMIT: i64 = 10;
+/// limit, were of some length and were not all one batch.
+const RUNS_FOR_A_LIMIT: i64 = 50;
+const DAYS_FOR_A_LIMIT: u32 = 5;
 const SHORTEST_TELLING_RUN: Seconds = Seconds(900);
-const LONGEST_OVER_MEAN: i64 = 3;
-const TIME_HEADROOM: f64 = 2.0;
+const TIME_HEADROOM: f64 = 1.5;
 const CPU_HEADROOM: f64 = 1.25;
+pub const SLOWER_RUN_HEADROOM: f64 = 1.1;
 
 /// The completed runs that had one time limit.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Runs {
     limit_seconds: i64,
     count: i64,
-    total_seconds: i64,
+    /// A bit for each day on which one ended, counted round in 64.
+    days: u64,
     longest_seconds: i64,
 }
 
@@ -54,8 +56,7 @@ impl Summary for Needs {
             match self.runs.binary_search_by_key(&its.limit_seconds, |runs| runs.limit_seconds) {
                 Ok(place) => {
                     let own = &mut self.runs[place];
-                    (own.count, own.total_seconds) =
-                        (own.count + its.count, own.total_seconds.saturating_add(its.total_seconds));
+                    (own.count, own.days) = (own.count + its.count, own.days | its.days);
                     own.longest_seconds = own.longest_seconds.max(its.longest_seconds);
                 }
                 Err(place) => self.runs.insert(place, its),
@@ -114,7 +115,7 @@ impl Needs {
             runs: Vec::from_iter(job.number(Field::TimeLimit).filter(|_| completed).map(|limit_seconds| Runs {
                 limit_seconds,
                 count: 1,
-                total_seconds: seconds,
+                days: 1 << (job.number(Field::RunEnd).unwrap_or(0) / Seconds::DAY.0).rem_euclid(64),
                 longest_seconds: seconds,
             })),
             most_asked_bytes: job.number(Field::AllocMem).filter(|_| completed && job.has(Field::PeakMem)).unwrap_or(0),
@@ -145,6 +146,17 @@ impl Needs {
         Bytes(self.most_bytes)
     }
 
+    /// A limit for runs that may take so many times as long as they have.
+    pub fn limit_if_slower(&self, slowdown: f64) -> Seconds {
+        Seconds(round_up(self.longest_seconds as f64 * slowdown * SLOWER_RUN_HEADROOM, 900))
+    }
+
+    /// The CPU time may all have been used in one burst, which fewer CPUs draw out.
+    pub fn slowdown_on(&self, cpus: i64) -> f64 {
+        let busy = self.most_cpus.unwrap_or(0.0);
+        if cpus == 1 { busy.max(1.0) } else { 1.0 + busy / cpus as f64 }
+    }
+
     /// Only the parts of the request that are worth cutting. The fewer the jobs, the more headroom for memory.
     pub fn advise(&self, asked: Size) -> Size {
         // Someone who asks for more than before may know that this job needs it.
@@ -154,7 +166,7 @@ impl Needs {
             Some(Seconds(runs.limit_seconds)) == asked.time
                 && runs.count >= RUNS_FOR_A_LIMIT
                 && Seconds(runs.longest_seconds) >= SHORTEST_TELLING_RUN
-                && runs.longest_seconds <= LONGEST_OVER_MEAN.saturating_mul(runs.total_seconds / runs.count)
+                && runs.days.count_ones() >= DAYS_FOR_A_LIMIT
         });
         let time = is_steady.then(|| Seconds(round_up(self.longest_seconds as f64 * TIME_HEADROOM, 900)));
         // A program that never kept more than one CPU busy has no use for a second.

@@ -99,6 +99,9 @@ pub(super) fn recognize(head: &str, context: &Context) -> Result<Option<(Arc<dyn
     let heading = own.as_ref().map(|_| format!("{first}\n")).unwrap_or_default();
     let names = own.unwrap_or_else(|| names(&context.options.columns.join(","), b','));
     let Some(subject) = subject_of(&names) else { return Ok(None) };
+    if first.trim().contains('\r') {
+        return Err(Error::input("its lines end in a carriage return alone", "convert it with `tr '\\r' '\\n'`"));
+    }
     let columns: Vec<Column> = names.iter().map(|name| column(name)).collect();
     if !columns.contains(&Column::Time) {
         return Err(Error::input("the samples have no times", "log them again with --query-gpu=timestamp,index,…"));
@@ -167,6 +170,7 @@ impl Log {
                 }
                 Column::Seconds => point.seconds = whole()?.unwrap_or(0).min(86_400) as u32,
                 Column::Cluster => cluster = cell,
+                Column::Node if cell.starts_with('[') => {}
                 Column::Node => origin.node = cell,
                 Column::Gpu => origin.gpu = whole()?,
                 Column::Card => card = card.or(Some(self.cards.iter().position(|known| known == cell))),

@@ -200,6 +200,7 @@ fields! {
     WantedMem "req_mem_bytes" Bytes Derived "Memory asked for, for the whole job",
     PeakMem "peak_mem_bytes" Bytes Derived "Memory of the hungriest step, over all its tasks",
     CpuUsed "cpu_used_micros" Micros Derived "CPU time used",
+    MostTasks "most_tasks" Count Derived "The tasks of its largest step, if that had several",
     NeededMem "needed_mem_bytes" Bytes Derived "Where it is above the peak: the nodes times the most that steps may have used on one at once",
     GpuBusy "gpu_busy_permille" Count Derived "How busy its cards were, by Jobstats (the mean) or gres/gpuutil (the peak)",
 }

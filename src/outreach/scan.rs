@@ -18,6 +18,7 @@ use crate::site::waste::Rule;
 
 /// A longer mail is not read.
 const MOST_ITEMS: usize = 5;
+const MOST_OF_ONE_RULE: usize = 2;
 
 type Item<'a> = (&'a Family, &'a Blame);
 
@@ -115,11 +116,17 @@ impl Desk<'_> {
                 "cost": costs(blame.finding.cost),
             })
         };
+        let mut shown: Vec<&Item<'_>> = Vec::new();
+        for item in items {
+            let alike = shown.iter().filter(|other| other.1.finding.rule == item.1.finding.rule).count();
+            shown.extend((shown.len() < MOST_ITEMS && alike < MOST_OF_ONE_RULE).then_some(item));
+        }
         let facts = json!({
             "name": self.people.name_of(user),
             "since": zone.date(period.start.max(earlier.last().and_then(|digest| digest.decided).unwrap_or_default())),
-            "items": items.iter().take(MOST_ITEMS).map(item).collect::<Vec<_>>(),
-            "more": items.len().saturating_sub(MOST_ITEMS),
+            "items": shown.iter().copied().map(item).collect::<Vec<_>>(),
+            "more": items.len() - shown.len(),
+            "some_failed": rules.contains(&Rule::OutOfMemory.name()),
             "total": costs(cost),
             "currency": self.settings.billing.currency,
             "copy_to": copy_to.map(|pi| self.people.name_of(pi)),

@@ -61,7 +61,10 @@ impl Rule {
 
     /// Whether it counts hours that were held for nothing. The others cost waiting, or the scheduler's time.
     pub fn wastes_hours(self) -> bool {
-        !matches!(self, Self::GpuSpread | Self::Spread | Self::TimeLimit | Self::ShortJobs | Self::LoginNode)
+        !matches!(
+            self,
+            Self::GpuSpread | Self::Spread | Self::TimeLimit | Self::ShortJobs | Self::Timeouts | Self::LoginNode
+        )
     }
 }
 

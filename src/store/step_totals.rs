@@ -9,6 +9,7 @@ use crate::model::{Field, Record, tres};
 pub struct StepTotals {
     cpu_micros: i64,
     peak_memory: i64,
+    most_tasks: i64,
     /// When each step began or ended, with the change that made to the memory of its hungriest node.
     changes: Vec<(i64, i64)>,
     /// The most that a step without times needed on one node.
@@ -29,6 +30,9 @@ impl StepTotals {
             tres::entries(step.text(field)?).find_map(|(name, value)| (name == wanted).then_some(value))
         };
         let [tasks, nodes] = [Field::Tasks, Field::NodeCount].map(|field| positive(step.number(field)).unwrap_or(1));
+        if step.text(Field::Step) != Some("extern") {
+            self.most_tasks = self.most_tasks.max(tasks);
+        }
         let by_largest_task = |tasks: i64| step.number(Field::MaxRss)?.checked_mul(tasks);
         let summed = entry(Field::UsageInTot, tres::MEM).and_then(|size| parse_scaled(size, Unit::Plain));
         let peak = summed.or_else(|| by_largest_task(tasks)).unwrap_or(0).max(0);
@@ -70,21 +74,20 @@ impl StepTotals {
         let peak = positive(Some(self.peak_memory)).or(positive(job.number(Field::MaxRss)));
         let peak = peak.or_else(|| positive(from_stats(|node| node.used_memory, 1)));
         job.put_number(Field::PeakMem, peak);
+        job.put_number(Field::MostTasks, Some(self.most_tasks).filter(|tasks| *tasks > 1));
         let needed = self.most_on_one_node().saturating_mul(job.number(Field::Nodes).unwrap_or(1));
         job.put_number(
             Field::NeededMem,
             Some(needed).filter(|needed| peak.is_some_and(|peak| needed - peak > peak / 20)),
         );
-        let Some(cards) = positive(job.number(Field::Gpus)) else { return };
+        let by_jobstats = stats.and_then(|stats| stats.gpu_utilization()).map(|percent| (percent * 10.0).round() as i64);
+        let Some(cards) = positive(job.number(Field::Gpus)) else { return job.put_number(Field::GpuBusy, by_jobstats) };
         if self.gpu_percent.is_none() {
             // Some exports give the usage on the job's own row.
             self.add(job);
         }
         let by_slurm = self.gpu_percent.filter(|_| !has_mig_slice(job)).map(|percent| (percent / cards).min(100) * 10);
-        job.put_number(
-            Field::GpuBusy,
-            stats.and_then(|stats| stats.gpu_utilization()).map(|percent| (percent * 10.0).round() as i64).or(by_slurm),
-        );
+        job.put_number(Field::GpuBusy, by_jobstats.or(by_slurm));
     }
 }
 

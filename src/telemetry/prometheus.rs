@@ -41,7 +41,11 @@ fn queries(source: &Prometheus) -> Vec<(Subject, Meaning, i64, String)> {
     };
     let (total, whole_job) =
         (window("max_over_time", "node_memory_MemTotal_bytes", "", 1), r#"jobid!="",step="",task="""#);
-    let cpus = window("rate", "node_cpu_seconds_total", r#"mode!~"idle|iowait|steal""#, 3);
+    // `rate` would count the part of its window that was not scraped as a time of no work.
+    let slope = |metric, matchers| {
+        format!("{} and {} == 0", window("deriv", metric, matchers, 3), window("resets", metric, matchers, 3))
+    };
+    let cpus = slope("node_cpu_seconds_total", r#"mode!~"idle|iowait|steal""#);
     let others = [
         (Subject::Node, exporters::BUSY, 3, format!("sum by ({node}) ({cpus})")),
         (
@@ -52,7 +56,7 @@ fn queries(source: &Prometheus) -> Vec<(Subject, Meaning, i64, String)> {
         ),
         (Subject::Node, exporters::TOTAL_BYTES, 1, total),
         (Subject::Node, exporters::OTHER, 1, window("avg_over_time", "node_load1", "", 1)),
-        (Subject::Job, exporters::BUSY, 3, window("rate", "cgroup_cpu_total_seconds", whole_job, 3)),
+        (Subject::Job, exporters::BUSY, 3, slope("cgroup_cpu_total_seconds", whole_job)),
         (Subject::Job, exporters::USED_BYTES, 1, window("max_over_time", "cgroup_memory_rss_bytes", whole_job, 1)),
     ];
     let of_cards = GPU_GAUGES.map(|(metric, meaning)| {

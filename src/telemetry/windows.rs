@@ -53,6 +53,8 @@ pub fn resample(points: &[Point], every: Seconds) -> Result<Vec<Point>> {
         every: span(every),
         period: span(every),
         offset: polars_time::Duration::parse("0i"),
+        // A sample stands for the time up to it.
+        closed_window: polars_time::ClosedWindow::Right,
         ..Default::default()
     };
     let frame = DataFrame::new_infer_height(vec![times(points).into()]).map_err(failed)?;

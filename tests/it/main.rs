@@ -14,4 +14,6 @@ mod slurm_commands;
 mod storage;
 mod store;
 mod support;
+mod upgrade;
 mod usage;
+mod waste;

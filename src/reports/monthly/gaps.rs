@@ -39,10 +39,11 @@ pub fn find(
                     let unseen_part = Run::seen(job)
                         .zip(Run::presumed(job, now))
                         .map(|(seen, presumed)| (seen.held.end, presumed.held.end));
-                    unseen += u64::from(
-                        job.phase() == Phase::Running
-                            && unseen_part.is_some_and(|(from, to)| from < period.end && from.max(period.start) < to),
-                    );
+                    let has_no_end = job.number(Field::TimeLimit) <= Some(0) && !job.has(Field::OverBy);
+                    let reaches_in = |(from, to): (Timestamp, Timestamp)| {
+                        from.max(period.start) < to && from < period.end || has_no_end && period.contains(from)
+                    };
+                    unseen += u64::from(job.phase() == Phase::Running && unseen_part.is_some_and(reaches_in));
                 },
             )?;
         }
