@@ -324,8 +324,9 @@ impl Monthly<'_> {
     fn queueing(&self, facts: &mut Facts) -> Section {
         let (jobs, quantiles) =
             (grouped(&facts.waits.jobs().to_string()), facts.waits.quantile(0.5).zip(facts.waits.quantile(0.9)));
-        let waits = quantiles.map(|(half, most)| {
-            format!("Of {jobs} jobs, half started {} and nine in ten {}.", within(half), within(most))
+        let waits = quantiles.map(|(half, most)| match [half, most].map(within) {
+            [half, most] if half == most => format!("Of {jobs} jobs, nine in ten started {most}."),
+            [half, most] => format!("Of {jobs} jobs, half started {half} and nine in ten {most}."),
         });
         let standing = |(account, factors): (&String, &Vec<f64>)| {
             let mean = factors.iter().sum::<f64>() / factors.len() as f64;
