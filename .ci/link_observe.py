@@ -8,6 +8,7 @@ from link_parts import SERVICE, Site, eventually, expect, expect_in, field, slur
 
 TREE = "sshare -anP -o Account,User,RawShares | sort"
 QUEUE = "squeue -h -o '%i %P %j %u %a %T %D %C %N %l' | sort"
+MAIL = '[mail]\ntransport = "folder"\nfrom = "help@example.org"\ndomain = "example.org"'
 DEBUGJOB = """
 [cluster.queue.debugjob]
 partition = "bynode"
@@ -23,6 +24,7 @@ def set_up(site: Site) -> None:
     wait("a job is history", lambda: "COMPLETED" in slurm("sacct -aXn -o State"))
     site.ours("coreyear init --from-slurm --timezone UTC")
     site.settings = (site.data / "coreyear.toml").read_text()
+    site.settings = site.settings.replace("[mail]", MAIL)
     expect_in("init needs no privilege, and looks past our links", site.settings, 'bin = "/usr/bin"', '"observe"')
     site.expect_same("init loads the tree", TREE)
     site.expect_same_records("init loads the history")
@@ -31,9 +33,12 @@ def set_up(site: Site) -> None:
 
 
 def check_snapshot(site: Site) -> None:
-    running, waiting = (site.submit(user, "-p bynode -N3") for user in ["carol", "dave"])
-    site.submit("erin", "-H -a 1-4")
+    running = site.submit("carol", "-p bynode -N3")
     wait_until_running(running)
+    waiting = site.submit("dave", "-p bynode -N3")
+    site.submit("erin", "-H -a 1-4")
+    wait("Slurm has looked at the other", lambda: field(waiting, "Reason") == "Resources")
+    site.let_polls_pass(1)
     site.expect_same("squeue", QUEUE, "alice")
     site.expect_same("sinfo", "sinfo", "alice")
     site.expect_same("sprio", "sprio -o '%i %r %Y %S %F %J %P %Q'", "alice")
@@ -129,7 +134,8 @@ def check_private_data(site: Site) -> None:
     own = site.submit("alice", "-p bynode -N3")
     wait_until_running(own)
     other, waiting = (site.submit(user, "-p bynode -N3") for user in ["carol", "alice"])
-    slurm("echo PrivateData=jobs,usage,users >> /etc/slurm/slurm.conf; scontrol reconfigure")
+    slurm("echo PrivateData=jobs >> /etc/slurm/slurm.conf; scontrol reconfigure")
+    slurm("echo PrivateData=usage,users >> /etc/slurm/slurmdbd.conf; sacctmgr -i reconfigure")
     site.configure(tree_poll="00:00:01")
     wait("Slurm hides jobs", lambda: other not in slurm("squeue -h -o %i", "alice").split())
     site.let_polls_pass(2)

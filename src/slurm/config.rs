@@ -1,6 +1,6 @@
 //! What Slurm says of itself: its settings, nodes, partitions, account tree and our rights.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 
 use super::{Slurm, unknown_output};
@@ -37,6 +37,12 @@ pub struct Config {
     slurm_user: String,
 }
 
+fn private_kinds(settings: &str) -> BTreeSet<String> {
+    let lists = settings.lines().filter_map(|line| line.strip_prefix("PrivateData")?.trim_start().strip_prefix('='));
+    let kinds = lists.flat_map(|list| list.trim().split(','));
+    kinds.filter(|kind| !["", "none", "cloud"].contains(kind)).map(str::to_owned).collect()
+}
+
 impl Slurm {
     pub fn config(&self) -> Result<Config> {
         let text = self.text("scontrol", &["show", "config"])?;
@@ -59,13 +65,13 @@ impl Slurm {
         let mut file = tempfile::NamedTempFile::new()?;
         let [nodes, partitions] = ["node", "partition"].map(|kind| self.text("scontrol", &["--all", "show", kind]));
         file.write_all([text.as_str(), &nodes?, &partitions?].join("\n").as_bytes())?;
+        // slurmdbd has a PrivateData of its own, and the queue must be readable while it is down.
+        let of_slurmdbd = self.text("sacctmgr", &["show", "config"]).ok();
+        let mut private_data = private_kinds(&format!("{text}\n{}", of_slurmdbd.as_deref().unwrap_or_default()));
+        private_data.extend(self.private_data.iter().filter(|_| of_slurmdbd.is_none()).cloned());
         Ok(Config {
             cluster: slurm_conf::read(file.path())?,
-            private_data: value("PrivateData")
-                .split(',')
-                .filter(|kind| !["", "none", "cloud"].contains(kind))
-                .map(str::to_owned)
-                .collect(),
+            private_data: private_data.into_iter().collect(),
             is_multifactor: value("PriorityType") == "priority/multifactor",
             slurm_user: value("SlurmUser").split('(').next().unwrap_or_default().to_owned(),
         })

@@ -72,6 +72,8 @@ fn fresh_delimiter() -> String {
 pub struct Slurm {
     bin: Option<PathBuf>,
     timeout: Seconds,
+    /// As it was last known, for when slurmdbd does not answer.
+    pub private_data: Vec<String>,
 }
 
 pub struct Ran {
@@ -82,7 +84,11 @@ pub struct Ran {
 
 impl Slurm {
     pub fn new(settings: &SlurmLink) -> Self {
-        Self { bin: settings.bin.clone(), timeout: settings.command_timeout }
+        Self {
+            bin: settings.bin.clone(),
+            timeout: settings.command_timeout,
+            private_data: settings.private_data.clone(),
+        }
     }
 
     /// Times come as seconds since 1970, and are given in UTC.

@@ -89,7 +89,8 @@ impl Link {
         {
             return Ok(config.clone());
         }
-        let (slurm, own) = (Slurm::new(settings), &app.site.settings.clusters[0].name);
+        let (mut slurm, own) = (Slurm::new(settings), &app.site.settings.clusters[0].name);
+        slurm.private_data.extend(locked(&self.config).iter().flat_map(|(config, _)| config.private_data.clone()));
         let config = slurm.config()?;
         if config.cluster.name != *own {
             return Err(Error::input(

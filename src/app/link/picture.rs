@@ -101,7 +101,7 @@ impl Picture {
             .iter()
             .filter(|(name, _)| weights.of(name) > 0.0)
             .map(|(name, points)| (name.clone(), points / weights.of(name)));
-        Factors { age, association, fairshare, job_size, partition, qos, tres: tres.collect() }
+        Factors { brevity: 0.0, age, association, fairshare, job_size, partition, qos, tres: tres.collect() }
     }
 
     /// One for each task of the row.
@@ -173,6 +173,7 @@ impl Picture {
             ..Job::default()
         };
         let view = JobView {
+            likely_start: None,
             job,
             wait,
             planned_start: start.filter(|_| is_waiting),
