@@ -1,11 +1,10 @@
 #!/usr/bin/env python3
-"""Time the queue and replay beside their peers, and print Markdown tables. Run it as root on an idle machine.
+"""Time the queue beside Slurm, and print Markdown tables. Run it as root on an idle machine.
 
-usage: benches/scheduling.py COREYEAR [scheduler] [crowd] [replay]
+usage: benches/scheduling.py COREYEAR [scheduler] [crowd]
 
 scheduler  sbatch against real Slurm, on the same cluster, with the method of ../shared/slurm-reference/benchmark
 crowd      sbatch with 100,000 jobs waiting on the niagara preset and 200 clients polling squeue
-replay     EASY backfill on five real traces, against ../shared/peers/easy-backfill
 """
 
 import json
@@ -198,20 +197,8 @@ def crowd(binary: Path) -> None:
         print(f"| {label} | {median:.1f} | {mean:.1f} | {tail:.1f} | {mean / idle:.2f} |")
 
 
-def replay(binary: Path) -> None:
-    print("| Trace | Jobs | Mean wait s | Peer's | Slowdown | Peer's | Seconds | Peer's |\n|---" + "|--:" * 7 + "|")
-    for trace in sorted((SHARED / "samples/swf").iterdir()):
-        began = time.perf_counter()
-        ours = json.loads(sh(f"{binary} replay {trace} --policy easy --output json 2>/dev/null"))[0]
-        ours["wall_seconds"] = time.perf_counter() - began
-        peer = json.loads(sh(f"{SHARED}/peers/easy-backfill {trace}"))
-        keys = ("mean_wait_seconds", "mean_bounded_slowdown", "wall_seconds")
-        figures = " | ".join(f"{ours[key]:,.2f} | {peer[key]:,.2f}" for key in keys)
-        print(f"| {trace.name.removesuffix('.swf.gz')} | {ours['jobs']:,} | {figures} |")
-
-
 def main(arguments: list[str]) -> None:
-    parts = {"scheduler": scheduler, "crowd": crowd, "replay": replay}
+    parts = {"scheduler": scheduler, "crowd": crowd}
     if arguments == ["-"]:
         return measure_slurm()
     if not arguments or any(name not in parts for name in arguments[1:]):

@@ -16,6 +16,7 @@ mod outreach;
 mod people;
 pub mod queue;
 pub mod remote;
+pub mod replay;
 mod request;
 mod roles;
 mod sql;
@@ -140,6 +141,7 @@ impl App {
                     now,
                 )?))
             }
+            Request::Replay(request) => self.replay(&db, request, reply),
             Request::Backtest { cluster } => {
                 let jobs =
                     backtest::advise_in_time_order(&all_records()?, &self.cluster(&db, cluster.as_deref())?.name)?;

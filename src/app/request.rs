@@ -32,6 +32,7 @@ pub enum Request {
         cluster: Option<String>,
         query: crate::efficiency::ranking::Query,
     },
+    Replay(super::replay::ReplayRequest),
     Backtest {
         cluster: Option<String>,
     },
@@ -151,6 +152,7 @@ impl Request {
             | Self::ExplainShare { .. } => (Role::User, Power::Read),
             Self::Sql { .. }
             | Self::Backtest { .. }
+            | Self::Replay(_)
             | Self::Audit
             | Self::Site(ListClusters | ListAccounts { .. } | ListQos { .. } | ListMembers)
             | Self::Store(ListImports | ListSetAside { .. } | Check) => (Role::Analyst, Power::Read),

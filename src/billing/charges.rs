@@ -53,9 +53,13 @@ pub struct Sources<'a> {
     pub people: &'a People,
 }
 
-fn units(quantity: i128) -> Decimal {
+pub fn units(quantity: i128) -> Decimal {
     Decimal::try_from_i128_with_scale(quantity, 0).unwrap_or(Decimal::MAX)
         / Decimal::from(MILLIONTHS as i64 * Seconds::HOUR.0)
+}
+
+pub fn priced(used: Decimal, free: Decimal, price: Decimal) -> Money {
+    Money::rounded((used - free).max(Decimal::ZERO).saturating_mul(price).min(Decimal::from(1_000_000_000_000_i64)))
 }
 
 fn shown(number: Decimal) -> Decimal {
@@ -153,12 +157,7 @@ impl Sources<'_> {
                     Subject::Use { pi: pi.to_owned(), month, rate: name.clone() }.key(),
                     format!("{} {}{allowance}, at {}", shown(used), rate.per.words(), rate.price),
                 );
-                let amount = Money::rounded(
-                    (used - free)
-                        .max(Decimal::ZERO)
-                        .saturating_mul(rate.price)
-                        .min(Decimal::from(1_000_000_000_000_i64)),
-                );
+                let amount = priced(used, free, rate.price);
                 charges.push(Charge { key, pi: pi.to_owned(), month, description: description.clone(), basis, amount });
             }
         }

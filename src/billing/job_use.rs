@@ -24,6 +24,32 @@ pub struct Use {
     pub quantity: i128,
 }
 
+/// Visits each rate that applies to the job on a day, with the millionths of its unit that the job holds.
+pub fn each_rated(
+    scale: &Scale<'_>,
+    card: RateCard<'_>,
+    cluster: &str,
+    job: &Record,
+    day: NaiveDate,
+    mut visit: impl FnMut(usize, i128),
+) {
+    let (text, mut nodes) =
+        (|field| job.text(field).unwrap_or_default(), job.number(Field::Nodes).map(|nodes| nodes as f64));
+    scale.weigh(job, |portion| {
+        let facts = [cluster, text(Field::Partition), text(Field::Qos), portion.gpu_model, ""];
+        for (per, units) in
+            Per::OF_JOBS.into_iter().zip([portion.cores, portion.core_equivalents, portion.gpus, nodes.take()])
+        {
+            let units = (units.unwrap_or(0.0).min(1e12) * MILLIONTHS as f64).round() as i128;
+            if units > 0
+                && let Some(rate) = card.find(per, day, facts)
+            {
+                visit(rate, units);
+            }
+        }
+    });
+}
+
 pub struct Meter<'a> {
     cluster: &'a Cluster,
     settings: &'a Billing,
@@ -54,22 +80,12 @@ impl<'a> Meter<'a> {
         else {
             return;
         };
-        let text = |field| job.text(field).unwrap_or_default();
         for piece in self.calendar.pieces(run.held) {
             let seconds = i128::from(run.active_within(piece.period.within(self.period)).0);
-            let mut nodes = job.number(Field::Nodes).map(|nodes| nodes as f64);
-            self.scale.weigh(job, |portion| {
-                let facts =
-                    [self.cluster.name.as_str(), text(Field::Partition), text(Field::Qos), portion.gpu_model, ""];
-                for (per, units) in
-                    Per::OF_JOBS.into_iter().zip([portion.cores, portion.core_equivalents, portion.gpus, nodes.take()])
-                {
-                    let quantity = (units.unwrap_or(0.0).min(1e12) * MILLIONTHS as f64).round() as i128 * seconds;
-                    if quantity > 0
-                        && let Some(rate) = RateCard(&self.settings.rates).find(per, piece.day, facts)
-                    {
-                        each(&piece, rate, quantity);
-                    }
+            let card = RateCard(&self.settings.rates);
+            each_rated(&self.scale, card, &self.cluster.name, job, piece.day, |rate, units| {
+                if seconds > 0 {
+                    each(&piece, rate, units * seconds);
                 }
             });
         }

@@ -6,6 +6,7 @@ mod period;
 mod queue;
 mod records;
 mod render;
+mod replay;
 mod setup;
 mod site;
 mod support;
@@ -108,6 +109,9 @@ enum Command {
     Files,
     /// Make links named sacct, sbatch and so on in a directory
     Links { directory: PathBuf },
+    /// Write man pages and shell completions into a directory
+    #[command(hide = true)]
+    Manuals { directory: PathBuf },
     #[command(flatten)]
     Queue(queue::Command),
     /// Show who changed what
@@ -140,6 +144,7 @@ fn own_command(arguments: Vec<OsString>) -> Result<u8> {
         Command::Demo(demo) => demo.run().map(|()| 0),
         Command::Init(init) => init.run(&client).map(|()| 0),
         Command::Links { directory } => setup::links(&directory).map(|()| 0),
+        Command::Manuals { directory } => setup::manuals(Cli::command(), &directory).map(|()| 0),
         Command::Ingest(ingest) => ingest.run(&client, output),
         Command::Imports(imports) => imports.run(&client, output),
         Command::Usage(usage) => show(usage.request(&client)?),

@@ -1,13 +1,11 @@
 //! `serve`, `why` and `replay`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use super::render::{self, Output};
 use crate::app::queue::QueueRequest;
 use crate::app::{Client, Request};
 use crate::model::{JobId, Result};
-use crate::replay::{MAX_PROCESSORS, ReplayPolicy, Trace};
 use crate::{runner, server};
 
 #[derive(clap::Subcommand)]
@@ -23,16 +21,8 @@ pub enum Command {
         #[arg(value_parser = job_id)]
         job: JobId,
     },
-    /// Run a workload trace through the scheduler
-    Replay {
-        /// In the Standard Workload Format, plain or gzipped
-        trace: PathBuf,
-        #[arg(long, value_enum, value_delimiter = ',', default_value = "easy")]
-        policy: Vec<ReplayPolicy>,
-        /// The size of the machine [default: the trace's MaxProcs]
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PROCESSORS)))]
-        processors: Option<u32>,
-    },
+    /// Run past jobs, or a trace, through the scheduler under other policies and settings
+    Replay(super::replay::Arguments),
     #[command(name = runner::LAUNCHER_COMMAND, hide = true)]
     Launcher,
 }
@@ -46,17 +36,7 @@ impl Command {
         match self {
             Self::Serve { listen } => server::serve(client.directory(), listen),
             Self::Why { job } => render::replies(client, Request::Queue(QueueRequest::Why(job)), output),
-            Self::Replay { trace, policy, processors } => {
-                let trace = Trace::read(&trace, processors)?;
-                render::table(&trace.replay(&policy)?, output)?;
-                if trace.left_out > 0 {
-                    eprintln!(
-                        "Left out {} jobs that have no run time or size, or are larger than the machine.",
-                        trace.left_out
-                    );
-                }
-                Ok(())
-            }
+            Self::Replay(arguments) => arguments.run(client, output),
             Self::Launcher => runner::launcher::run(),
         }
     }

@@ -79,3 +79,12 @@ pub fn links(directory: &Path) -> Result<()> {
     eprintln!("Made {} links in {}. Put it first in PATH to use them.", count, directory.display());
     Ok(())
 }
+
+pub fn manuals(mut command: clap::Command, directory: &Path) -> Result<()> {
+    use clap_complete::Shell::{Bash, Fish, Zsh};
+    std::fs::create_dir_all(directory)?;
+    for shell in [Bash, Fish, Zsh] {
+        clap_complete::generate_to(shell, &mut command, "coreyear", directory)?;
+    }
+    Ok(clap_mangen::generate_to(command, directory)?)
+}

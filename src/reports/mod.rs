@@ -5,6 +5,7 @@ pub mod invoice;
 pub mod monthly;
 pub mod notices;
 mod pdf;
+pub mod replay;
 pub mod table;
 mod templates;
 

@@ -78,6 +78,13 @@ pub(super) struct Choice {
     pub points: f64,
 }
 
+impl Choice {
+    /// The CPU-seconds that it asks for.
+    pub fn work(&self) -> i128 {
+        i128::from(self.shape.cpus()) * i128::from(self.limit.unwrap_or_default().0)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Terms {
     pub choices: Vec<Arc<Choice>>,
@@ -85,19 +92,37 @@ pub(super) struct Terms {
     pub submitted: Vec<(usize, i64)>,
 }
 
+/// A plain job that has been found able to run, so that many like it can be queued without finding that again.
+pub struct Admitted(Arc<Spec>, Arc<Terms>);
+
 impl Scheduler {
+    pub fn prepare(&mut self, mut spec: Spec) -> Result<Admitted, Refusal> {
+        let (terms, ..) = self.admit(&mut spec)?;
+        Ok(Admitted(Arc::new(spec), terms))
+    }
+
+    pub fn submit_prepared(
+        &mut self,
+        now: Timestamp,
+        number: JobNumber,
+        Admitted(spec, terms): &Admitted,
+    ) -> Result<(), Refusal> {
+        self.now = self.now.max(now);
+        self.check_submitted(terms, 1)?;
+        self.insert(Job::new(number, spec.clone(), self.now), Some(terms.clone()));
+        self.review(number);
+        Ok(())
+    }
+
     /// Queues a job, or an array's tasks, under numbers from `number` on, and says how many it used.
     pub fn submit(&mut self, now: Timestamp, number: JobNumber, mut spec: Spec) -> Result<i64, Refusal> {
         self.now = self.now.max(now);
         let (terms, array, dependency) = self.admit(&mut spec)?;
         let job = Job {
-            number,
-            submit: self.now,
             begin: spec.begin,
             hold: spec.hold.then_some(Holder::User),
             dependency,
-            spec: Arc::new(spec),
-            ..Job::default()
+            ..Job::new(number, Arc::new(spec), self.now)
         };
         let Some(TaskSet { tasks, throttle }) = array else {
             self.insert(job, Some(terms));
@@ -138,8 +163,10 @@ impl Scheduler {
             return Err(Refusal::new("Job dependency problem", help));
         }
         spec.requeue = Some(!spec.interactive && spec.requeue.unwrap_or(settings.requeue));
-        let terms = self.terms(spec)?;
+        // Someone who is barred may have lost their association too, and the bar says why.
+        let terms = self.terms(spec);
         members::check_bars(&self.policy, spec)?;
+        let terms = terms?;
         self.check_submitted(&terms, count as i64)?;
         Ok((terms, array, dependency))
     }
@@ -242,11 +269,17 @@ impl Scheduler {
             shape = self.known_shape(&super::Need { nodes, ..spec.need.clone() }, index)?;
         }
         let requested = Arc::new(self.requested(&shape, partition));
-        let factors = self.fixed_factors(spec, index, &chain, &shape, &requested);
-        let longest = limit.unwrap_or(UNLIMITED_RUN);
+        let mut factors = self.fixed_factors(spec, index, &chain, &shape, &requested);
+        let (longest, is_predictive) = (limit.unwrap_or(UNLIMITED_RUN), self.policy.cluster.queue.predictive);
+        let predict = || self.predictor.predict(&spec.user, limit.unwrap_or_default(), shape.cpus());
+        spec.estimate = spec.estimate.or_else(|| is_predictive.then(predict).flatten());
+        let length = spec.estimate.map_or(longest, |estimate| estimate.min(longest)).max(Seconds(1));
+        if is_predictive {
+            factors.brevity = super::predict::brevity(length, longest, shape.cpus());
+        }
         Ok(Choice {
             partition: index,
-            length: spec.estimate.map_or(longest, |estimate| estimate.min(longest)).max(Seconds(1)),
+            length,
             tier: self.tier(spec, partition, &shape),
             amounts: rules.running.iter().map(|rule| rule.measure.of(&shape.least, limit)).collect(),
             points: factors.points(&self.policy.cluster.priority),
@@ -326,7 +359,7 @@ impl Scheduler {
 
     fn requested(&self, shape: &Shape, partition: &Partition) -> Tres {
         let mut amounts = shape.least.clone();
-        let cpus = shape.tasks * shape.cpus_per_task;
+        let cpus = shape.cpus();
         amounts
             .0
             .retain(|name, _| name != tres::BILLING && (shape.model.is_some() || !name.starts_with(tres::TYPED_GPU)));

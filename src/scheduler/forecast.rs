@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::job::{Memory, Per};
+use super::outlook::{Lengths, Range};
 use super::status::{JobView, Wait};
 use super::{Job, Need, Refusal, Scheduler, Spec};
 use crate::model::{Bytes, JobId, JobNumber, Seconds, Timestamp};
@@ -27,18 +28,30 @@ pub struct Explanation {
     pub ahead: Vec<JobView>,
     /// For a job too far down for the plan to book, the soonest that it could start.
     pub soonest: Option<Timestamp>,
+    pub range: Option<Range>,
     /// Options that would get it started sooner, with when.
     pub alternatives: Vec<(String, Timestamp)>,
 }
 
 const JOBS_AHEAD_SHOWN: usize = 5;
+/// How many of the jobs ahead are planned for one job's estimate.
+const RANGE_DEPTH: usize = 500;
 
 impl Scheduler {
     /// When the job would start if it were submitted now. `None` if closed nodes leave it no time.
     pub fn test(&mut self, mut spec: Spec) -> Result<Option<Forecast>, Refusal> {
-        self.admit(&mut spec)?;
+        let (terms, ..) = self.admit(&mut spec)?;
         let job = Job { number: JobNumber(i64::MAX), submit: self.now, begin: spec.begin, ..Job::default() };
-        Ok(self.forecast_for(&job, spec))
+        let Some(mut forecast) = self.forecast_for(&job, spec.clone()) else { return Ok(None) };
+        let job = Job { spec: Arc::new(spec), ..job };
+        for choice in terms.choices.iter().filter(|_| !self.predictor.is_empty()) {
+            let likely = self.start_by(&job, choice, self.rank(&job, choice), Lengths::Predicted, RANGE_DEPTH);
+            let is_there = self.policy.cluster.partitions[choice.partition].name == forecast.partition;
+            // Room that the present plan lacks is not there now, whatever is predicted.
+            let later = |likely: Timestamp| likely.max(self.now + Seconds(1));
+            forecast.start = likely.filter(|_| is_there && forecast.start > self.now).map_or(forecast.start, later);
+        }
+        Ok(Some(forecast))
     }
 
     fn forecast_for(&mut self, job: &Job, mut spec: Spec) -> Option<Forecast> {
@@ -67,8 +80,15 @@ impl Scheduler {
             || rank.iter().flat_map(|rank| self.queue.range(..*rank).filter(|(other, _)| other.choice == rank.choice));
         let ahead_count = ahead().count();
         let ahead = ahead().take(JOBS_AHEAD_SHOWN).filter_map(|(_, waiting)| self.view(waiting.number, true)).collect();
-        let mut explanation =
-            Explanation { view, refusal: None, ahead_count, ahead, soonest: None, alternatives: Vec::new() };
+        let mut explanation = Explanation {
+            view,
+            refusal: None,
+            ahead_count,
+            ahead,
+            soonest: None,
+            range: None,
+            alternatives: Vec::new(),
+        };
         let (job, spec) = (entry.job.clone(), entry.job.spec.as_ref().clone());
         let mut choices = entry.terms.iter().flat_map(|terms| &terms.choices);
         let ends_with_a_job = choices.any(|choice| {
@@ -79,6 +99,7 @@ impl Scheduler {
             Wait::Limit { .. } if !ends_with_a_job => {}
             Wait::Resources | Wait::Priority | Wait::Maintenance | Wait::NodesClosed | Wait::Limit { .. } => {
                 explanation.soonest = self.forecast_for(&job, spec).map(|forecast| forecast.start);
+                explanation.range = self.start_range(number, RANGE_DEPTH).filter(|_| ahead_count <= RANGE_DEPTH);
                 let to_beat = explanation.view.planned_start.or(explanation.soonest).unwrap_or(Timestamp::MAX);
                 explanation.alternatives = self.alternatives(&explanation.view, to_beat);
             }

@@ -266,6 +266,26 @@ sparse! {
 }
 
 impl Job {
+    /// Unlike the default, this makes no empty submission only to drop it.
+    pub fn new(number: JobNumber, spec: Arc<Spec>, submit: Timestamp) -> Self {
+        let (dependency, restarts, priority) = Default::default();
+        Self {
+            number,
+            task: None,
+            spec,
+            submit,
+            eligible: None,
+            begin: None,
+            hold: None,
+            dependency,
+            restarts,
+            priority,
+            run: None,
+            outcome: None,
+            cancelled_by: None,
+        }
+    }
+
     pub fn id(&self) -> JobId {
         JobId { number: self.submission(), member: self.task.map_or(Member::Whole, |task| Member::Task(task.index)) }
     }

@@ -8,6 +8,11 @@ use super::shape::{self, Placement};
 use super::{Effect, Entry, Job, Outcome, Scheduler, UNLIMITED_RUN, Waiting};
 use crate::model::{JobNumber, Seconds, State, Timestamp, tres};
 
+/// Under `predictive`, a job is overdue once it has waited this long, and this many times as long as the work that
+/// it found in the queue would keep the machine busy, up to three quarters of the longest limit.
+const LEAST_PATIENCE: Seconds = Seconds(12 * 3_600);
+const BACKLOG_FACTOR: f64 = 1.5;
+
 impl Scheduler {
     /// Takes back the jobs that were stored before a restart, or that another scheduler held under other settings.
     pub fn restore(&mut self, jobs: impl IntoIterator<Item = Job>) {
@@ -31,7 +36,10 @@ impl Scheduler {
         if let Some(task) = job.task {
             self.arrays.entry(task.array).or_default().tasks.insert(task.index, number);
         }
-        self.owners.entry(job.spec.user.clone()).or_default().jobs.insert(number);
+        match self.owners.get_mut(&job.spec.user) {
+            Some(owner) => owner.jobs.insert(number),
+            None => self.owners.entry(job.spec.user.clone()).or_default().jobs.insert(number),
+        };
         let entry = Entry { job, terms, ranks: Vec::new(), counted: Vec::new(), expected_end: Timestamp::MAX };
         self.jobs.insert(number, Box::new(entry));
         match outcome {
@@ -55,7 +63,7 @@ impl Scheduler {
 
     pub(super) fn dequeue(&mut self, number: JobNumber) {
         for rank in self.jobs.get_mut(&number).into_iter().flat_map(|entry| entry.ranks.drain(..)) {
-            self.queue.remove(&rank);
+            self.backlog.0 -= self.queue.remove(&rank).map_or(0, |waiting| waiting.choice.work());
             self.unplanned = true;
         }
     }
@@ -99,14 +107,18 @@ impl Scheduler {
             .extend(later.into_iter().chain(last_start.map(|last| last + Seconds(1))).map(|time| (time, number)));
         let free = job.hold.is_none() && job.dependency.is_met();
         let eligible = free.then(|| later.or(job.eligible.filter(|since| *since <= now)).unwrap_or(now));
-        let aged =
-            Job { eligible, submit: job.submit, task: job.task, number, spec: job.spec.clone(), ..Job::default() };
+        let aged = Job { eligible, task: job.task, ..Job::new(number, job.spec.clone(), job.submit) };
         let mut ranks = Vec::new();
         for choice in choices.iter().filter(|_| free && later.is_none()) {
-            let (rank, cpus) = (self.rank(&aged, choice), choice.shape.tasks * choice.shape.cpus_per_task);
+            let (rank, cpus) = (self.rank(&aged, choice), choice.shape.cpus());
             let throttle = job.task.and_then(|task| task.throttle);
-            self.queue
-                .insert(rank, Waiting { number, partition: choice.partition, cpus, throttle, choice: choice.clone() });
+            let (work, longest) = &mut self.backlog;
+            (*work, *longest) = (*work + choice.work(), choice.limit.unwrap_or_default().max(*longest));
+            // On a machine with a long backlog or long jobs, a long wait is no sign of starving.
+            let backlog = Seconds((*work as f64 * BACKLOG_FACTOR / self.machine.cpus.max(1) as f64) as i64);
+            let due = eligible.unwrap_or(now) + backlog.min(Seconds(longest.0 * 3 / 4)).max(LEAST_PATIENCE);
+            let waiting = Waiting { number, partition: choice.partition, cpus, throttle, due, choice: choice.clone() };
+            self.queue.insert(rank, waiting);
             ranks.push(rank);
             self.unplanned = true;
         }
@@ -233,6 +245,11 @@ impl Scheduler {
         let requeue = stopping.map_or(outcome.interrupted && job.may_requeue(), |stopping| stopping.requeue);
         outcome.state = stopping.map_or(outcome.state, |stopping| stopping.state);
         outcome.end = outcome.end.max(run.start);
+        if let Some((entry, ran)) = self.jobs.get(&number).zip((!requeue).then(|| outcome.end - run.start)) {
+            let (limit, cpus) =
+                (run.limit.unwrap_or_default(), self.best_choice(entry).map_or(0, |choice| choice.shape.cpus()));
+            self.predictor.learn(&entry.job.spec.user, limit, cpus, ran);
+        }
         self.vacate(number);
         if requeue {
             if let Some(job) = self.job(number) {

@@ -24,9 +24,12 @@ mod lifecycle;
 mod limits;
 pub mod machine;
 mod members;
+pub mod outlook;
 mod plan;
+pub mod predict;
 pub mod priority;
 mod shape;
+pub mod shares;
 pub mod status;
 mod timeline;
 
@@ -35,7 +38,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use admission::Refusal;
+pub use admission::{Admitted, Refusal};
 pub use control::{Change, Control, Denial};
 pub use job::{Job, Need, Outcome, Spec};
 pub use limits::unenforced_limits;
@@ -115,6 +118,8 @@ struct Waiting {
     partition: usize,
     cpus: i64,
     throttle: Option<i64>,
+    /// When jobs that are only predicted to be short stop passing it.
+    due: Timestamp,
     choice: Arc<Choice>,
 }
 
@@ -161,6 +166,10 @@ pub struct Scheduler {
     dependents: HashMap<JobNumber, BTreeSet<JobNumber>>,
     singletons: BTreeSet<JobNumber>,
     queue: BTreeMap<Rank, Waiting>,
+    /// The CPU-seconds that the queue asks for, and the longest limit that it has seen.
+    backlog: (i128, Seconds),
+    pub predictor: predict::Predictor,
+    outlook: std::cell::OnceCell<HashMap<JobNumber, Timestamp>>,
     /// By expected end.
     running: BTreeSet<(Timestamp, JobNumber)>,
     warned: BTreeSet<JobNumber>,
@@ -196,6 +205,9 @@ impl Scheduler {
             dependents: Default::default(),
             singletons: Default::default(),
             queue: Default::default(),
+            backlog: Default::default(),
+            predictor: Default::default(),
+            outlook: Default::default(),
             running: Default::default(),
             warned: Default::default(),
             alarms: Default::default(),
@@ -205,6 +217,24 @@ impl Scheduler {
             unplanned: true,
             effects: Vec::new(),
         }
+    }
+
+    pub fn knowing(self, predictor: predict::Predictor) -> Self {
+        Self { predictor, ..self }
+    }
+
+    /// Whether time alone will change anything.
+    pub fn has_alarms(&self) -> bool {
+        !self.alarms.is_empty() || !self.warned.is_empty()
+    }
+
+    pub fn waiting_count(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// How many jobs the last plan booked, which is most of what it cost.
+    pub fn booked_count(&self) -> usize {
+        self.bookings.len()
     }
 
     /// Applies a batch of events and plans once. The effects include those of any submissions and controls before it.

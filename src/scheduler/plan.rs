@@ -13,6 +13,9 @@ use super::timeline::window;
 use super::{Job, Rank, Scheduler, Waiting};
 use crate::model::{JobNumber, Period, Seconds, Timestamp, tres};
 
+/// Even an overdue job is passed by one that is predicted to end as soon as this.
+const BRIEF_RUN: Seconds = Seconds::MINUTE;
+
 /// A planned start, which no job of lower rank may delay.
 pub(super) struct Booking {
     pub rank: Rank,
@@ -43,6 +46,8 @@ pub(super) struct Round {
     /// The running jobs that have to make way.
     pub notices: BTreeMap<JobNumber, Notice>,
     short_of_cores: BTreeSet<String>,
+    /// An overdue job is booked, so a job may start only if its limit, and not just its prediction, fits.
+    is_guarded: bool,
 }
 
 impl Scheduler {
@@ -50,13 +55,17 @@ impl Scheduler {
         let earlier = std::mem::take(&mut self.bookings);
         let mut round = Round { earlier, blocked: vec![0; self.machine.pools.len()], ..Round::default() };
         let queue = std::mem::take(&mut self.queue);
+        self.outlook.take();
         if !queue.is_empty() {
             self.pencil_reservations();
         }
         // Jobs that would take their owners over the busy cap come last, when it is known whether the cluster is busy.
         let mut over_the_cap = Vec::new();
         let cap = self.policy.cluster.queue.core_cap;
-        for (rank, waiting) in &queue {
+        let overdue = self.most_overdue(&queue);
+        let others = queue.iter().filter(|(rank, _)| overdue.is_none_or(|(own, _)| !std::ptr::eq(own, *rank)));
+        for (rank, waiting) in overdue.into_iter().chain(others) {
+            round.is_guarded = overdue.zip(self.bookings.first()).is_some_and(|((own, _), first)| first.rank == *own);
             if self.is_out_of_reach(&round, waiting) || self.is_held_back(&mut round, rank, waiting) {
                 continue;
             }
@@ -84,11 +93,21 @@ impl Scheduler {
     }
 
     pub(super) fn pencil_reservations(&mut self) {
-        for reservation in self.closures.reservations.values() {
-            for node in self.machine.named(&reservation.nodes).unwrap_or_default() {
-                self.timeline.pencil(node, reservation.period, self.machine.nodes[node].size);
-            }
-        }
+        self.timeline.pencil_reservations(&self.machine, &self.closures);
+    }
+
+    /// It goes first, unless jobs of a higher tier wait.
+    fn most_overdue<'q>(&self, queue: &'q BTreeMap<Rank, Waiting>) -> Option<(&'q Rank, &'q Waiting)> {
+        let tier = queue.keys().next().filter(|_| self.policy.cluster.queue.predictive)?.tier;
+        let of_tier = queue.iter().take_while(|(rank, _)| rank.tier == tier);
+        let overdue = of_tier.filter(|(rank, waiting)| waiting.due <= self.now && !self.is_limited(rank, waiting));
+        overdue.min_by_key(|(_, waiting)| waiting.due)
+    }
+
+    pub(super) fn is_limited(&self, rank: &Rank, waiting: &Waiting) -> bool {
+        self.is_throttled(rank.id.0, waiting.throttle, 0)
+            || self.over_budget.contains_key(&waiting.choice.association.account)
+            || self.limit_reached(&waiting.choice).is_some()
     }
 
     fn depth(&self) -> usize {
@@ -173,18 +192,19 @@ impl Scheduler {
     fn consider(&mut self, round: &mut Round, rank: &Rank, waiting: &Waiting, core_cap: Option<u32>) {
         let (choice, number) = (&waiting.choice, waiting.number);
         let key = Arc::as_ptr(&choice.shape);
-        let hopeless = round.failed.get(&key).is_some_and(|length| *length <= choice.length);
+        let by_limit = round.is_guarded && choice.length > BRIEF_RUN;
+        let length = if by_limit { choice.limit.unwrap_or(super::UNLIMITED_RUN) } else { choice.length };
+        let hopeless = round.failed.get(&key).is_some_and(|failed| *failed <= length);
         let bookable = round.blocked[waiting.partition] < self.depth();
         if hopeless && (!bookable || round.shut_out.contains(&key))
             || !self.keeps_promises(round, choice, &choice.amounts, self.now + choice.length)
         {
             return;
         }
-        let found = (!hopeless)
-            .then(|| self.timeline.place(&self.machine, &choice.shape, window(self.now, choice.length)))
-            .flatten();
+        let found =
+            (!hopeless).then(|| self.timeline.place(&self.machine, &choice.shape, window(self.now, length))).flatten();
         if found.is_none() && !hopeless {
-            round.failed.insert(key, choice.length);
+            round.failed.insert(key, length);
         }
         // It may have started already in another of its partitions.
         if found.is_none() && !bookable || !self.job(number).is_some_and(Job::is_pending) {
@@ -261,7 +281,7 @@ impl Scheduler {
     }
 
     /// When enough running jobs will have ended to leave room under every limit.
-    fn within_limits_from(&self, choice: &Choice) -> Option<Timestamp> {
+    pub(super) fn within_limits_from(&self, choice: &Choice) -> Option<Timestamp> {
         let frees_at = |(rule, amount): (&Rule, &i64)| {
             let mut excess = self.limits.used[rule.counter] + amount - rule.bound;
             if *amount == 0 || excess <= 0 {

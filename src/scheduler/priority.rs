@@ -21,13 +21,14 @@ pub struct Factors {
     pub job_size: f64,
     pub partition: f64,
     pub qos: f64,
+    pub brevity: f64,
     /// Only the resources that have a weight.
     pub tres: Vec<(String, f64)>,
 }
 
 impl Factors {
     /// Each factor's name, and its part of the priority.
-    pub fn weighed(&self, weights: &Weights) -> [(&'static str, f64); 7] {
+    pub fn weighed(&self, weights: &Weights) -> [(&'static str, f64); 8] {
         [
             ("time waited", self.age * f64::from(weights.age)),
             ("account's priority", self.association * f64::from(weights.association)),
@@ -35,6 +36,7 @@ impl Factors {
             ("job size", self.job_size * f64::from(weights.job_size)),
             ("partition", self.partition * f64::from(weights.partition)),
             ("QOS", self.qos * f64::from(weights.qos)),
+            ("being likely to end soon", self.brevity * f64::from(weights.brevity)),
             ("resources asked for", self.tres.iter().map(|(name, factor)| weights.tres.of(name) * factor).sum()),
         ]
     }

@@ -79,6 +79,10 @@ impl Shape {
         shape
     }
 
+    pub fn cpus(&self) -> i64 {
+        self.tasks * self.cpus_per_task
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.cards_per_node + self.cards_per_task > 0
     }

@@ -63,6 +63,8 @@ sparse! {
         pub job: Job,
         pub wait: Wait,
         pub planned_start: Option<Timestamp>,
+        /// If jobs take as long as their owners' last ones did.
+        pub likely_start: Option<Timestamp>,
         pub planned_nodes: String,
         pub requested: Arc<Tres>,
         pub tasks: i64,
@@ -103,7 +105,7 @@ impl JobView {
 
     /// When it started, or is expected to.
     pub fn start(&self) -> Option<Timestamp> {
-        self.job.run.as_ref().map(|run| run.start).or(self.planned_start)
+        self.job.run.as_ref().map(|run| run.start).or(self.likely_start).or(self.planned_start)
     }
 
     pub fn end(&self) -> Option<Timestamp> {
@@ -127,7 +129,7 @@ sparse! {
 
 impl Scheduler {
     /// The partition that it runs in, or that it is furthest ahead in.
-    fn best_choice<'a>(&self, entry: &'a Entry) -> Option<&'a Arc<Choice>> {
+    pub(super) fn best_choice<'a>(&self, entry: &'a Entry) -> Option<&'a Arc<Choice>> {
         let choices = &entry.terms.as_ref()?.choices;
         let partitions = &self.policy.cluster.partitions;
         let best = entry.ranks.iter().min().map(|rank| usize::from(rank.choice));
@@ -182,6 +184,9 @@ impl Scheduler {
                 .min_by_key(|booking| booking.period.start);
             view.planned_start =
                 booking.map(|booking| booking.period.start).or(entry.job.begin.filter(|_| view.wait == Wait::Begin));
+            let likely =
+                matches!(view.wait, Wait::Resources | Wait::Priority).then(|| self.likely_start(number)).flatten();
+            view.likely_start = likely.map(|likely| view.planned_start.map_or(likely, |planned| planned.min(likely)));
             view.planned_nodes =
                 self.machine.host_list(booking.iter().flat_map(|booking| &booking.placement).map(|slot| slot.node));
             let ranked = with_factors && !entry.ranks.is_empty() && view.wait != Wait::ArrayThrottle;

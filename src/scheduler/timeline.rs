@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::machine::{Machine, Room};
+use super::machine::{Closures, Machine, Room};
 use super::shape::{Placement, Shape};
 use crate::model::{Period, Seconds, Timestamp};
 
@@ -102,6 +102,14 @@ impl Timeline {
             self.profiles[node].dips.push(period.start);
         }
         self.pencilled.push((node, period, room));
+    }
+
+    pub fn pencil_reservations(&mut self, machine: &Machine, closures: &Closures) {
+        for reservation in closures.reservations.values() {
+            for node in machine.named(&reservation.nodes).unwrap_or_default() {
+                self.pencil(node, reservation.period, machine.nodes[node].size);
+            }
+        }
     }
 
     pub fn mark(&self) -> usize {

@@ -16,6 +16,8 @@ pub struct Scheduling {
     pub backfill: bool,
     /// How many waiting jobs of each partition get a planned start, which no lower job may delay.
     pub backfill_depth: usize,
+    /// Orders and backfills by predicted run times.
+    pub predictive: bool,
     pub require_time: bool,
     /// Time limits are rounded up to a multiple of this.
     pub time_step: Seconds,
@@ -47,6 +49,7 @@ impl Default for Scheduling {
             pretend_nodes: false,
             backfill: true,
             backfill_depth: 100,
+            predictive: false,
             require_time: false,
             time_step: Seconds::MINUTE,
             kill_wait: Seconds(30),

@@ -175,6 +175,8 @@ pub struct Priority {
     pub job_size: u32,
     pub partition: u32,
     pub qos: u32,
+    /// Counts only with `queue.predictive`.
+    pub brevity: u32,
     #[serde(skip_serializing_if = "Weights::is_empty")]
     pub tres: Weights,
     pub max_age: Seconds,
@@ -190,6 +192,7 @@ impl Default for Priority {
             job_size: 0,
             partition: 0,
             qos: 0,
+            brevity: 100_000,
             tres: Weights::default(),
             max_age: Seconds::DAY * 7,
             favor_small: false,

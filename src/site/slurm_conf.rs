@@ -256,6 +256,7 @@ pub fn read(path: &Path) -> Result<Cluster> {
 
     let weight = |name: &str| globals.get(&format!("priorityweight{name}")).map(Option::unwrap_or_default);
     cluster.priority = Priority {
+        brevity: Priority::default().brevity,
         age: weight("age")?,
         association: weight("assoc")?,
         fairshare: weight("fairshare")?,

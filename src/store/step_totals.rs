@@ -80,7 +80,8 @@ impl StepTotals {
             Field::NeededMem,
             Some(needed).filter(|needed| peak.is_some_and(|peak| needed - peak > peak / 20)),
         );
-        let by_jobstats = stats.and_then(|stats| stats.gpu_utilization()).map(|percent| (percent * 10.0).round() as i64);
+        let by_jobstats =
+            stats.and_then(|stats| stats.gpu_utilization()).map(|percent| (percent * 10.0).round() as i64);
         let Some(cards) = positive(job.number(Field::Gpus)) else { return job.put_number(Field::GpuBusy, by_jobstats) };
         if self.gpu_percent.is_none() {
             // Some exports give the usage on the job's own row.

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary because each one links all of DataFusion.
 
 mod awards;
+mod crashes;
 mod demo;
 mod fees;
 mod formats;

@@ -205,6 +205,8 @@ fn real_telemetry_gives_the_figures_that_were_counted_for_it() {
 #[ignore = "needs ../shared"]
 fn advice_is_seldom_too_small_for_the_later_jobs_of_a_real_trace() {
     let rows = loaded("swf/HPC2N-2002-2.1-cln.swf.gz", "").json("efficiency --backtest");
-    let sum = |column: &str| rows.iter().map(|row| row[column].as_u64().unwrap()).sum::<u64>();
-    assert!(sum("advised") >= 200 && sum("too_small") * 100 <= sum("advised"), "{rows:?}");
+    // Its memory column nearly always repeats the request, so only time can be judged.
+    let time = rows.iter().find(|row| row["resource"] == "time").unwrap();
+    let [advised, too_small] = ["advised", "too_small"].map(|column| time[column].as_u64().unwrap());
+    assert!(advised >= 200 && too_small * 100 <= advised, "{time}");
 }

@@ -6,7 +6,6 @@ pub(super) mod letters;
 mod records;
 mod request;
 mod saved;
-mod shares;
 pub(super) mod why;
 
 use std::collections::BTreeSet;
@@ -264,4 +263,13 @@ impl App {
         };
         reply(Reply::Queue(answer))
     }
+}
+
+pub(super) fn learn_run_times(
+    site: &crate::site::Site,
+    db: &crate::db::Connection,
+    now: crate::model::Timestamp,
+) -> Result<crate::scheduler::predict::Predictor> {
+    let snapshot = crate::store::Snapshot::open(site, db, crate::site::Scope::Everything)?;
+    crate::replay::history::run_times(&snapshot, &site.settings.clusters[0].name, now)
 }

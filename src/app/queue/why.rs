@@ -153,6 +153,13 @@ pub fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> A
     }
     let start = match (view.planned_start, explanation.soonest) {
         (Some(start), _) if view.wait == Wait::Begin => Some(format!("It may start at {}.", moment.zone.format(start))),
+        _ if let Some(range) = explanation.range.filter(|range| range.likely < range.by_limits) => Some(format!(
+            "It will probably start {}, going by how long people's last jobs took. It may be as soon as {}, or {} if \
+             every job runs to its limit; later still if others gain priority.",
+            when(view.likely_start.unwrap_or(range.likely), moment),
+            moment.zone.format(range.soonest),
+            when(range.by_limits, moment)
+        )),
         (Some(start), _) => Some(format!(
             "It should start {}; sooner if jobs end early, later if others gain priority.",
             when(start, moment)

@@ -115,6 +115,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     let mut rows = Vec::new();
     if parsed.has("weights") {
         let factors = Factors {
+            brevity: 0.0,
             age: 1.0,
             association: 1.0,
             fairshare: 1.0,

@@ -201,3 +201,19 @@ fn a_job_that_new_settings_forbid_waits_and_says_why() {
     assert_eq!([running, waiting, new].map(|job| later.status(job)), ["n[1-4]", "BadConstraints", "Resources"]);
     assert!(later.core.explain(&waiting.into()).unwrap().refusal.unwrap().help.contains("--nodes=2"));
 }
+
+#[test]
+fn start_times_go_by_how_long_a_users_last_jobs_took() {
+    let mut world = World::new(four_nodes());
+    let first = world.submit("a N=4 exclusive t=600");
+    world.pass(minutes(20));
+    world.end(first, coreyear::model::State::Completed);
+    let [_, second, third] = ["a", "a", "b"].map(|user| world.submit(&format!("{user} N=4 exclusive t=600")));
+    let starts = |world: &World| [second, third].map(|job| world.view(job).start().unwrap() - START);
+    assert_eq!(starts(&world), [minutes(40), minutes(60)]);
+    let range = world.core.start_range(third, 10).unwrap();
+    assert_eq!([range.likely, range.by_limits], [START + minutes(60), START + minutes(1_220)]);
+    // Nothing is known of b's jobs, so the one after it waits for its limit.
+    let forecast = world.core.test(super::world::spec("a N=4 exclusive t=5")).unwrap().unwrap();
+    assert_eq!(forecast.start, START + minutes(660));
+}

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{TestSite, shared};
+use crate::support::{TestSite, cells, shared};
 
 /// Submit time, run time, processors and requested time.
 fn trace(jobs: &[[i64; 4]]) -> String {
@@ -59,4 +59,79 @@ fn easy_is_within_3_percent_of_an_independent_simulator_on_five_real_traces() {
             );
         }
     }
+}
+
+#[test]
+fn conservative_protects_every_waiting_job() {
+    let site = TestSite::bare();
+    // The last job leaves the second its start at 100, but puts the third off from 200 to 303.
+    site.write("t.swf", trace(&[[0, 100, 3, 100], [1, 100, 2, 100], [2, 100, 4, 100], [3, 300, 1, 300]]));
+    let waits = cells(&site, "replay t.swf --policy easy,conservative", "policy mean_wait_seconds");
+    assert_eq!(waits, ["easy 100.0", "conservative 148.5"]);
+}
+
+#[test]
+fn predictive_learns_from_ended_jobs_only_and_kills_none() {
+    let site = TestSite::bare();
+    // The first teaches that such a job takes 10 s, so the last is let into a gap of 90 s, and then runs for 500.
+    site.write("t.swf", trace(&[[0, 10, 1, 1000], [20, 100, 3, 100], [25, 10, 4, 10], [30, 500, 1, 1000]]));
+    let waits = cells(&site, "replay t.swf --policy easy,predictive", "policy max_wait_seconds");
+    assert_eq!(waits, ["easy 100", "predictive 505"]);
+    // Here the first has not ended when the last comes.
+    site.write("t.swf", trace(&[[0, 31, 1, 1000], [20, 100, 2, 100], [25, 10, 4, 10], [30, 500, 1, 1000]]));
+    assert_eq!(cells(&site, "replay t.swf --policy predictive", "max_wait_seconds"), ["100"]);
+}
+
+/// One node of four CPUs. `ua` submits three whole-node hours at once and `ub` one, half an hour later. They ran in turn.
+fn small_site() -> TestSite {
+    let mut site = TestSite::new();
+    let settings = "timezone = 'UTC'\n[[billing.rate]]\nper = 'core-hour'\nprice = '0.50'\n[[cluster]]\nname = 'lab'\n\
+        node = [{ names = 'n1', cpus = 4, memory = '8G' }]\npartition = [{ name = 'main', nodes = 'n1' }]\n";
+    site.edit_settings(|_| settings.to_owned());
+    let row = |(hour, (user, minute)): (usize, (&str, u32))| {
+        let day = "2026-03-02T";
+        format!(
+            "{hour}|{user}|def-{user}|COMPLETED|{day}01:{minute:02}:00|{day}0{hour}:00:00|{day}0{}:00:00|02:00:00|cpu=4,mem=1G,node=1\n",
+            hour + 1
+        )
+    };
+    let rows: String = (1..).zip([("ua", 0), ("ua", 0), ("ua", 0), ("ub", 30)]).map(row).collect();
+    site.load(format!("JobID|User|Account|State|Submit|Start|End|Timelimit|AllocTRES\n{rows}"));
+    site.now = Some("2026-04-01T00:00:00Z".to_owned());
+    site
+}
+
+#[test]
+fn the_store_is_replayed_beside_the_record_and_left_as_it_was() {
+    let site = small_site();
+    let before = site.contents();
+    // Fair-share lets ub go second: half an hour's wait for two and a half, and ua's last two wait an hour more.
+    let expected = [
+        "def-ua site 6000.0 2400.0 0.5",
+        "def-ua recorded 3600.0 null 0.5",
+        "def-ub site 1800.0 -7200.0 0.5",
+        "def-ub recorded 9000.0 null 0.5",
+    ];
+    assert_eq!(
+        cells(&site, "replay --by group", "group policy mean_wait_seconds wait_change_seconds target_share"),
+        expected
+    );
+    assert_eq!(cells(&site, "replay --policy fcfs", "policy max_wait_seconds"), ["fcfs 9000", "recorded 9000"]);
+    assert_eq!(site.contents(), before);
+}
+
+#[test]
+fn other_settings_change_waits_and_bills() {
+    let site = small_site();
+    let more = "[[billing.rate]]\nper = 'core-hour'\nprice = '0.75'\n[cluster]\nnode = [{ names = 'n[2-4]', cpus = 4, memory = '8G' }]\n\
+        partition = [{ name = 'main', nodes = 'n[1-4]' }]\n";
+    site.write("more.toml", more);
+    assert_eq!(cells(&site, "replay --with more.toml", "policy processors max_wait_seconds")[1], "site, changed 16 0");
+    let bills = site.run("replay --with more.toml --by bill --html page.html --output csv");
+    assert!(bills.contains("ua,\"site, changed\",9.00,3.00") && bills.contains("ub,recorded,2.00,"), "{bills}");
+    let page = std::fs::read_to_string(site.scratch.path().join("page.html")).unwrap();
+    assert!(page.contains("<svg") && page.contains("<td>def-ub</td>") && page.contains("cannot know"));
+    site.write("typo.toml", "[cluster.fairshare]\nhalflife = '1-00:00:00'\n");
+    let message = site.fails("replay --with typo.toml", 1);
+    assert!(message.contains("typo.toml") && message.contains("did you mean `half_life`"), "{message}");
 }

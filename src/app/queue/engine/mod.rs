@@ -12,7 +12,6 @@ use crossbeam_channel::{Receiver, Select, Sender, bounded};
 use super::budgets::Budgets;
 use super::letters;
 use super::saved::{self, State};
-use super::shares::{self, LiveShares};
 use crate::db::Connection;
 use crate::fairshare::Usage;
 use crate::model::clock::Clock;
@@ -21,6 +20,7 @@ use crate::runner::Runner;
 use crate::runner::environment::{self, Allocation};
 use crate::runner::messages::{Batch, Identity, Instruction, Launch, Order, Report};
 use crate::runner::spool::RunName;
+use crate::scheduler::shares::LiveShares;
 use crate::scheduler::{self, Effect, Event, Job, Outcome, Policy, Scheduler};
 use crate::site::{Site, accounts};
 use crate::store;
@@ -79,6 +79,11 @@ pub(super) struct Engine {
     mailed_until: crate::model::Timestamp,
 }
 
+fn read_usage(site: &Site, db: &Connection, at: crate::model::Timestamp) -> Result<crate::fairshare::Usage> {
+    let snapshot = crate::store::Snapshot::open(site, db, crate::site::Scope::Everything)?;
+    crate::fairshare::usage_at(&snapshot, db, site.settings.cluster(None)?, at)
+}
+
 fn read_policy(site: &Site, db: &Connection) -> Result<Policy> {
     let cluster = site.settings.cluster(None)?.clone();
     let accounts = crate::site::tree::at(db, &site.settings, &cluster, Clock::System.now())?;
@@ -92,9 +97,10 @@ fn keep_reading_usage(site: Site, engine: Sender<Message>) -> Sender<()> {
         while !asked.recv_timeout(Duration::from_secs(60)).is_err_and(|error| error.is_disconnected()) {
             let began = Instant::now();
             let now = Clock::System.now();
-            match site.db().and_then(|db| {
-                Ok(Message::Usage(shares::read_usage(&site, &db, now)?, Budgets::read(&site, &db, now)?))
-            }) {
+            match site
+                .db()
+                .and_then(|db| Ok(Message::Usage(read_usage(&site, &db, now)?, Budgets::read(&site, &db, now)?)))
+            {
                 Ok(message) => drop(engine.send(message)),
                 Err(error) => tracing::warn!("fair-share usage could not be read: {error}"),
             }
@@ -112,10 +118,10 @@ impl Engine {
             tracing::warn!("the account tree sets {limit}, a budget, which the queue does not enforce");
         }
         let mut engine = Self {
-            shares: LiveShares::new(&site, &policy, shares::read_usage(&site, &db, now)?),
+            shares: LiveShares::new(site.settings.timezone, &policy, read_usage(&site, &db, now)?),
             budgets: Budgets::read(&site, &db, now)?,
             policy_day: site.settings.timezone.date(now),
-            core: Scheduler::new(policy, now),
+            core: Scheduler::new(policy, now).knowing(super::learn_run_times(&site, &db, now)?),
             reread_usage: keep_reading_usage(site.clone(), messages.clone()),
             messages,
             site,
@@ -145,8 +151,10 @@ impl Engine {
     }
 
     fn rebuild(&mut self, policy: Policy, jobs: Vec<Job>) {
-        self.shares.set_policy(&self.site, &policy);
+        self.shares.set_policy(self.site.settings.timezone, &policy);
+        let predictor = std::mem::take(&mut self.core.predictor);
         self.core = Scheduler::new(policy, self.core.now());
+        self.core.predictor = predictor;
         self.core.set_closures(self.state.closures.clone());
         self.core.restore(jobs);
         self.core.observe(self.core.now(), [self.budgets.event()]);

@@ -2,20 +2,13 @@
 
 use foldhash::HashSet;
 
-use crate::db::Connection;
-use crate::fairshare::{self, Rates, ShareTree, Usage};
-use crate::model::{Period, Result, Seconds, Timestamp};
-use crate::scheduler::{Event, Job, Policy, Scheduler};
+use super::{Event, Job, Policy, Scheduler};
+use crate::fairshare::{Rates, ShareTree, Usage};
+use crate::model::{Period, Seconds, Timestamp, Zone};
 use crate::site::accounts::AssociationKey;
-use crate::site::{Scope, Site};
-use crate::store::Snapshot;
 
 /// How often running jobs move the factors when nothing ends.
 const REFRESH_EVERY: Seconds = Seconds(10);
-
-pub(super) fn read_usage(site: &Site, db: &Connection, at: Timestamp) -> Result<Usage> {
-    fairshare::usage_at(&Snapshot::open(site, db, Scope::Everything)?, db, site.settings.cluster(None)?, at)
-}
 
 struct Charge {
     names: [String; 3],
@@ -23,7 +16,7 @@ struct Charge {
     period: Period,
 }
 
-pub(super) struct LiveShares {
+pub struct LiveShares {
     usage: Usage,
     /// Running jobs are in `usage` up to here.
     charged_until: Timestamp,
@@ -36,13 +29,13 @@ pub(super) struct LiveShares {
 }
 
 impl LiveShares {
-    pub fn new(site: &Site, policy: &Policy, usage: Usage) -> Self {
-        let rates = Rates::new(&policy.cluster, &policy.qos, site.settings.timezone);
+    pub fn new(zone: Zone, policy: &Policy, usage: Usage) -> Self {
+        let rates = Rates::new(&policy.cluster, &policy.qos, zone);
         Self { charged_until: usage.at(), usage, ended: Vec::new(), rates, submitters: HashSet::default(), stale: true }
     }
 
-    pub fn set_policy(&mut self, site: &Site, policy: &Policy) {
-        (self.rates, self.stale) = (Rates::new(&policy.cluster, &policy.qos, site.settings.timezone), true);
+    pub fn set_policy(&mut self, zone: Zone, policy: &Policy) {
+        (self.rates, self.stale) = (Rates::new(&policy.cluster, &policy.qos, zone), true);
     }
 
     pub fn note_submitter(&mut self, key: Option<&AssociationKey>) {
@@ -82,6 +75,11 @@ impl LiveShares {
         ended.retain(|charge| charge.period.end > self.charged_until);
         ended.iter().for_each(|charge| self.accrue(charge));
         self.ended = ended;
+    }
+
+    /// For usage that is never read again from a store.
+    pub fn forget_ended(&mut self) {
+        self.ended.clear();
     }
 
     /// New factors, if they are due.
