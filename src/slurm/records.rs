@@ -18,6 +18,8 @@ const HISTORY: &str = "slurm history";
 const BEGINNING: Timestamp = Timestamp(1_009_843_200);
 /// The slices of the history shrink or grow towards this many rows.
 const SLICE_ROWS: i64 = 50_000;
+/// How long after its job a step's own end may reach slurmdbd.
+const STEPS_SETTLE: Seconds = Seconds(5);
 
 pub enum Choice<'a> {
     Within(Period),
@@ -34,15 +36,25 @@ pub struct Loader<'a> {
 }
 
 /// While slurmdbd catches up, a job can have its last state but no end yet, and an Elapsed that grows with the clock.
-/// That would outrank the true record, so such a job is taken to be unfinished. Gives `None` if there is none.
-fn without_half_ends(text: &str, delimiter: &str) -> Option<String> {
+/// That would outrank the true record, so such a job is taken to be unfinished. So is a step that may only have
+/// borrowed the state and end of a job that was just cut short. Gives `None` if there is neither.
+fn without_half_ends(text: &str, delimiter: &str, now: Timestamp) -> Option<String> {
     let header: Vec<&str> = text.lines().next()?.split(delimiter).collect();
-    let [start, end, state] = ["Start", "End", "State"].map(|name| header.iter().position(|title| *title == name));
-    let (start, end, state) = (start?, end?, state?);
+    let place = |name| header.iter().position(|title| *title == name);
+    let (start, end, state, id) = (place("Start")?, place("End")?, place("State")?, place("JobID")?);
+    let mut of_job = ("", None);
     // A cell may hold a newline, so rows go by their count of delimiters. Each shares its last piece with the next.
     let (mut pieces, mut has_changed) = (Vec::from_iter(text.split(delimiter)), false);
-    for row in pieces.chunks_mut(header.len() - 1).filter(|row| row.len() > start.max(end).max(state)) {
+    for row in pieces.chunks_mut(header.len() - 1).filter(|row| row.len() > start.max(end).max(state).max(id)) {
         let named = row[state].split(' ').next().and_then(State::named);
+        if !row[id].contains('.') {
+            of_job = (row[end], named);
+        } else if (row[end], named) == of_job
+            && named != Some(State::Completed)
+            && time(row[end]).is_some_and(|end| end >= now - STEPS_SETTLE)
+        {
+            row[end] = "Unknown";
+        }
         if row[end] == "Unknown" && named.is_some_and(|state| state.phase() == Phase::Finished) {
             (row[state], has_changed) = (if time(row[start]).is_some() { "RUNNING" } else { "PENDING" }, true);
         }
@@ -72,7 +84,8 @@ impl Loader<'_> {
             );
             arguments.extend([format!("--delimiter={delimiter}"), format!("--clusters={}", self.cluster)]);
             let file = self.slurm.run("sacct", &arguments)?.output;
-            if let Some(text) = without_half_ends(&String::from_utf8_lossy(&std::fs::read(file.path())?), &delimiter) {
+            let bytes = std::fs::read(file.path())?;
+            if let Some(text) = without_half_ends(&String::from_utf8_lossy(&bytes), &delimiter, self.now) {
                 std::fs::write(file.path(), text)?;
             }
             Ok(file)
@@ -153,12 +166,15 @@ mod tests {
     fn a_job_with_no_end_has_not_finished() {
         let export = |second: &str, third: &str| {
             format!(
-                "Account|End|JobName|Start|State|WorkDir\na|9|two\nlines|5|FAILED|/\n\
+                "Account|End|JobID|Start|State|WorkDir\na|9|two\nlines|5|FAILED|/\n\
                  a|Unknown|x|5|{second}|/\na|Unknown|x|None|{third}|/\n"
             )
         };
         let mended = export("RUNNING", "PENDING");
-        assert_eq!(without_half_ends(&export("COMPLETED", "CANCELLED by 0"), "|").as_ref(), Some(&mended));
-        assert_eq!(without_half_ends(&mended, "|"), None);
+        assert_eq!(
+            without_half_ends(&export("COMPLETED", "CANCELLED by 0"), "|", Timestamp(9)).as_ref(),
+            Some(&mended)
+        );
+        assert_eq!(without_half_ends(&mended, "|", Timestamp(9)), None);
     }
 }
