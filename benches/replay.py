@@ -22,7 +22,7 @@ from accounting import Site, median, once
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TRACES = sorted((SHARED / "samples/swf").iterdir())
 SIMULATOR_DAYS_AN_HOUR = 17
-NODE_COUNTS = (600, 300)
+NODE_COUNTS = (134, 76)
 SLURM_CONF = """ClusterName=sample
 PriorityType=priority/multifactor
 PriorityWeightFairshare=100000

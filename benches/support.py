@@ -13,8 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import duckdb
-from accounting import Site, Timing, median, mib_on_disk
+from accounting import Site, Timing, median, mib_on_disk, once
 
 NODES = 1500
 CLUSTER = f"""timezone = "UTC"
@@ -44,9 +43,13 @@ COPY (SELECT JobID, avg(cpus_busy) / 40 AS busy, max(memory_used_mib) AS memory
 """
 
 
+def duckdb(sql: str) -> Timing:
+    return once([sys.executable, "-c", "import duckdb, sys; duckdb.execute(sys.argv[1])", sql], Path(os.devnull))
+
+
 def samples(binary: str, scratch: Path) -> None:
     os.environ["COREYEAR_NOW"] = "2026-09-02T01:00:00Z"
-    duckdb.connect().execute(GENERATE)
+    duckdb(GENERATE)
     site = Site(binary, scratch)
 
     def ours() -> Timing:
@@ -57,19 +60,14 @@ def samples(binary: str, scratch: Path) -> None:
         steps = [site.run(line) for line in lines]
         return Timing(sum(step.seconds for step in steps), max(step.mib for step in steps))
 
-    def peer() -> Timing:
-        began = time.perf_counter()
-        duckdb.connect().execute(PEER)
-        return Timing(time.perf_counter() - began, 0)
-
-    own, theirs = median(ours, 3, 20), median(peer, 3, 20)
+    own, theirs = median(ours, 3, 20), median(lambda: duckdb(PEER), 3, 20)
     with site.output.open() as found, Path("peer.csv").open() as expected:
         busy = {row["job_id"]: float(row["cpu_efficiency"]) for row in csv.DictReader(found)}
         agree = sum(abs(busy.get(row["JobID"], 9) - float(row["busy"])) < 0.001 for row in csv.DictReader(expected))
     print("| | Seconds | kB for each node-day |\n|---|--:|--:|")
     print(f"| Coreyear | {own.seconds:.2f} | {mib_on_disk(site.data) * 2**20 / NODES / 1000:.0f} |")
     print(f"| DuckDB | {theirs.seconds:.2f} | {Path('samples.parquet').stat().st_size / NODES / 1000:.0f} |")
-    print(f"\nPeak: {own.mib} MiB. Jobs whose CPU use agrees: {agree} of {NODES * 12}")
+    print(f"\nPeak: {own.mib} and {theirs.mib} MiB. Jobs whose CPU use agrees: {agree} of {NODES * 12}")
 
 
 def reports(binary: str, scratch: Path) -> None:

@@ -40,6 +40,11 @@ impl Replay {
     ) -> Result<()> {
         let results = replay::replay(world, changed, &self.orders, self.by == By::Start);
         reply(Reply::Table(results.table(self.by, people)))?;
+        if self.by == By::Bill && changed.unwrap_or(world).settings.billing.rates.is_empty() {
+            reply(Reply::Note(
+                "There is no rate card, in the settings or from --with, so nothing is billed.".to_owned(),
+            ))?;
+        }
         if self.wants_page {
             let bytes = crate::reports::replay::page(&format!("Replay of {of}"), &results, people)?.into_bytes();
             reply(Reply::File { name: "replay.html".to_owned(), bytes })?;

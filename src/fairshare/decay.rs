@@ -91,8 +91,26 @@ impl Usage {
 
     /// Charges `rate` a second over the period, and lets time pass to its end. The names are account, user and partition.
     pub fn accrue(&mut self, names: [&str; 3], rate: f64, period: Period) {
-        self.advance(period.end);
-        *self.amounts.entry(names) += rate * self.decay.accrued(period, self.base);
+        let slot = self.slot(names);
+        self.accrue_in(slot, rate, period);
+    }
+
+    /// An association's lasting place, for those who charge it often.
+    pub fn slot(&mut self, names: [&str; 3]) -> usize {
+        self.amounts.position(names)
+    }
+
+    pub fn accrue_in(&mut self, slot: usize, rate: f64, period: Period) {
+        if period.end > self.at {
+            self.advance(period.end);
+        }
+        self.amounts.values_mut()[slot] += rate * self.decay.accrued(period, self.base);
+    }
+
+    /// Each slot's usage as of [`Usage::at`].
+    pub fn by_slot(&mut self) -> Vec<f64> {
+        let factor = self.decay.factor(self.at - self.base);
+        self.amounts.values_mut().iter().map(|amount| amount * factor).collect()
     }
 
     /// Each association's usage as of [`Usage::at`].

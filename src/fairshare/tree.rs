@@ -133,6 +133,10 @@ impl ShareTree {
         for (key, amount) in usage {
             self.position(key).into_iter().for_each(|position| amounts[position] += amount);
         }
+        self.evaluate_by_position(amounts);
+    }
+
+    pub fn evaluate_by_position(&mut self, mut amounts: Vec<f64>) {
         self.roll_up(&mut amounts);
         let with_shares = |members: &'_ Vec<usize>, of: &dyn Fn(usize, u32) -> f64| -> f64 {
             members.iter().filter_map(|member| Some(of(*member, self.standings[*member].association.shares?))).sum()

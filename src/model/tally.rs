@@ -65,17 +65,23 @@ impl<V> Default for Tally<V> {
 
 impl<V: Default> Tally<V> {
     pub fn entry<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> &mut V {
+        let position = self.position(names);
+        &mut self.values[position]
+    }
+
+    /// Where the key's value is among [`Tally::values_mut`], which never changes.
+    #[inline]
+    pub fn position<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> usize {
         self.scratch.clear();
         for name in names {
             self.scratch.push_str(name);
             self.scratch.push(SEPARATOR);
         }
-        let position = self.positions.get(&self.scratch).copied().unwrap_or_else(|| {
+        self.positions.get(&self.scratch).copied().unwrap_or_else(|| {
             self.positions.insert(self.scratch.clone(), self.values.len());
             self.values.push(V::default());
             self.values.len() - 1
-        });
-        &mut self.values[position]
+        })
     }
 }
 

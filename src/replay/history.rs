@@ -20,7 +20,7 @@ const LEARNED_SPAN: Seconds = Seconds(14 * 86_400);
 /// What makes a job's kind.
 const HELD: FieldSet = {
     use Field::*;
-    FieldSet::of(&[User, Account, Partition, Qos, Cpus, Nodes, Gpus, GpuModels, AllocMem])
+    FieldSet::of(&[User, Account, Partition, Qos, Cpus, Nodes, Gpus, GpuModels, AllocMem, State])
 };
 
 pub fn run_times(snapshot: &Snapshot, cluster: &str, now: Timestamp) -> Result<Predictor> {
@@ -57,7 +57,7 @@ fn kind(held: &Record, policy: &Policy) -> Kind {
         tasks: Some(cpus),
         memory: held
             .number(Field::AllocMem)
-            .map(|bytes| Memory::PerCpu(Bytes(bytes).mib() / i64::from(cpus)))
+            .map(|bytes| Memory::PerNode(Bytes(bytes).mib() / i64::from(count(Field::Nodes).unwrap_or(1))))
             .filter(|each| each.mib() > 0),
         gpus: count(Field::Gpus).map(|count| Gpus { model, count, per: Per::Job }),
         ..Need::default()
@@ -111,7 +111,7 @@ impl History<'_> {
             advice.extend(jobs.into_iter().map(|job| ((job.number, job.submit), job.advice)));
         }
         let (mut numbered, mut kinds, mut places) = (Vec::new(), Vec::new(), HashMap::<Vec<u8>, u32>::default());
-        let (mut held, mut key) = (Record::default(), Vec::new());
+        let (mut held, mut key, mut cut_short) = (Record::default(), Vec::new(), 0);
         let fields = HELD.with(FieldSet::of(&[RawId, Submit, Eligible, End, RunStart, RunSeconds, TimeLimit]));
         for slice in self.snapshot.slices(cluster, Period { end: Timestamp::MAX, ..self.period }) {
             slice.each_job(fields, |_, job| {
@@ -134,7 +134,8 @@ impl History<'_> {
                     *places.entry(key.clone()).or_insert(kinds.len() as u32 - 1)
                 });
                 let limit = advice.time.unwrap_or(Seconds(job.number(TimeLimit).unwrap_or(0).max(0)));
-                let run = if limit.0 > 0 { Seconds(run).min(limit) } else { Seconds(run) };
+                cut_short += usize::from(advice.time.is_some_and(|limit| limit.0 < run));
+                let run = advice.time.map_or(Seconds(run), |limit| limit.min(Seconds(run)));
                 numbered.push((number, Job { submit, run, limit, kind, started: Some(start) }));
             })?;
         }
@@ -145,7 +146,7 @@ impl History<'_> {
             ));
         }
         numbered.sort_by_key(|(number, job)| (job.submit, *number, job.started));
-        Ok(Workload { jobs: numbered.into_iter().map(|(_, job)| job).collect(), kinds })
+        Ok(Workload { jobs: numbered.into_iter().map(|(_, job)| job).collect(), kinds, cut_short })
     }
 
     pub fn world<'w>(&self, workload: &'w Workload, settings: Settings, policy: Policy) -> Result<World<'w>> {

@@ -29,7 +29,7 @@ pub enum Order {
     Fcfs,
     /// The same, and a job may go early if that does not delay the first one waiting
     Easy,
-    /// The same, if that delays none that waits
+    /// The same, if that delays none of the first thousand
     Conservative,
     /// Jobs that are likely to be small and short go first, until another is overdue
     Predictive,
@@ -53,7 +53,7 @@ pub struct Job {
     /// When it could first have started.
     submit: Timestamp,
     run: Seconds,
-    /// Zero is none.
+    /// Zero is its partition's.
     limit: Seconds,
     /// Its place among the workload's kinds.
     kind: u32,
@@ -75,6 +75,8 @@ pub struct Workload {
     /// By submit time.
     jobs: Vec<Job>,
     kinds: Vec<Kind>,
+    /// How many jobs an advised limit ends early.
+    cut_short: usize,
 }
 
 /// A site, and the jobs that it is given.
@@ -95,7 +97,7 @@ pub fn replay<'a>(
     orders: &[Order],
     with_estimates: bool,
 ) -> Results<'a> {
-    let worlds = [("", Some(world)), (", changed", changed)];
+    let worlds = [("", Some(world)), (results::CHANGED, changed)];
     let each =
         orders.iter().flat_map(|order| worlds.iter().filter_map(move |(mark, world)| Some((*order, *mark, (*world)?))));
     let run = |(order, mark, world): (Order, &str, &'a World<'a>)| {

@@ -1,8 +1,12 @@
 //! `--with`: some settings laid over the site's.
 
+use std::collections::HashSet;
+
 use toml::{Table, Value};
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, hostlist};
+use crate::site::finance::Rate;
+use crate::site::hardware::NodeGroup;
 use crate::site::sheet::Upload;
 use crate::site::{Cluster, Settings};
 
@@ -44,7 +48,8 @@ pub fn changed(settings: &Settings, cluster: &Cluster, file: Option<&Upload>) ->
     let wrong =
         |problem: String| Error::input(format!("{}: {problem}", file.name), "docs/replay.md shows what it may hold");
     let mut over: Table = toml::from_str(&file.text).map_err(|error| wrong(error.to_string().trim().to_owned()))?;
-    if let Some(Value::Array(clusters)) = over.get("cluster") {
+    if let Some(given) = over.get("cluster") {
+        let clusters = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
         let is_ours = |other: &&Value| other.get("name").is_none_or(|name| name.as_str() == Some(&cluster.name));
         let ours = clusters.iter().find(is_ours).ok_or_else(|| wrong(format!("it has no cluster {}", cluster.name)))?;
         over.insert("cluster".to_owned(), ours.clone());
@@ -55,15 +60,53 @@ pub fn changed(settings: &Settings, cluster: &Cluster, file: Option<&Upload>) ->
     own.billing.rates.retain(|_| !replaces_rates);
     let mut merged = Value::try_from(&own).map_err(|error| wrong(error.to_string()))?;
     merge(&mut merged, over.into());
-    Settings::parse(&toml::to_string(&merged).map_err(|error| wrong(error.to_string()))?).map_err(|error| match error {
-        // The line is one of the merged text.
-        Error::Input { problem, help } => {
-            let problem = problem
-                .strip_prefix("line ")
-                .and_then(|rest| rest.split_once(": "))
-                .map_or(&*problem, |(_, rest)| rest);
-            Error::input(format!("{}: {problem}", file.name), help)
+    let mut changed =
+        Settings::parse(&toml::to_string(&merged).map_err(|error| wrong(error.to_string()))?).map_err(|error| {
+            match error {
+                // The line is one of the merged text.
+                Error::Input { problem, help } => {
+                    let problem = problem
+                        .strip_prefix("line ")
+                        .and_then(|rest| rest.split_once(": "))
+                        .map_or(&*problem, |(_, rest)| rest);
+                    Error::input(format!("{}: {problem}", file.name), help)
+                }
+                other => other,
+            }
+        })?;
+    if replaces_rates {
+        // It is tried as it will stand on its last day of change, however long ago the jobs ran.
+        let (card, rates) = (changed.billing.rates.clone(), &mut changed.billing.rates);
+        let last = card.iter().filter_map(|rate| rate.from).max();
+        let is_replaced = |rate: &Rate| {
+            card.iter()
+                .any(|other| (other.per, other.selectors()) == (rate.per, rate.selectors()) && other.from > rate.from)
+        };
+        rates.retain(|rate| !is_replaced(rate) && rate.until.is_none_or(|until| last.is_none_or(|last| until > last)));
+        rates.iter_mut().for_each(|rate| (rate.from, rate.until) = (None, None));
+    }
+    match faulty_node(&changed.clusters[0]).filter(|_| faulty_node(cluster).is_none()) {
+        Some(problem) => Err(wrong(problem)),
+        None => Ok(changed),
+    }
+}
+
+/// One that would count as capacity, and that no job could use.
+fn faulty_node(cluster: &Cluster) -> Option<String> {
+    let is_open = cluster
+        .partitions
+        .iter()
+        .any(|partition| partition.nodes.is_empty() || partition.nodes.eq_ignore_ascii_case("all"));
+    let usable: HashSet<String> =
+        cluster.partitions.iter().filter_map(|partition| hostlist::expand(&partition.nodes)).flatten().collect();
+    let mut seen = HashSet::new();
+    cluster.nodes.iter().flat_map(NodeGroup::hosts).find_map(|host| match seen.insert(host.clone()) {
+        false => {
+            Some(format!("node {host} is there twice; to change a group, give its `names` just as the settings do"))
         }
-        other => other,
+        true if !is_open && !usable.contains(&host) => {
+            Some(format!("node {host} is in no partition; add it to one's `nodes`"))
+        }
+        true => None,
     })
 }

@@ -9,7 +9,7 @@ use super::{Job, Kind, World};
 use crate::billing::rates::RateCard;
 use crate::billing::{Month, charges, job_use};
 use crate::fairshare::ShareTree;
-use crate::model::{Cell, Money, Seconds, Table, Timestamp};
+use crate::model::{Cell, Field, Money, Record, Seconds, State, Table, Timestamp};
 use crate::row;
 use crate::site::accounts::AssociationKey;
 use crate::site::people::People;
@@ -20,7 +20,9 @@ const SLOWDOWN_BOUND: Seconds = Seconds(10);
 /// Each class of size is this many times the one before.
 const SIZE_STEP: i64 = 8;
 
-pub const CAVEAT: &str = "A replay cannot know how people would have reacted: each job comes when it really did, and runs as \
+const RECORDED: &str = "recorded";
+pub(super) const CHANGED: &str = ", changed";
+const CAVEAT: &str = "A replay cannot know how people would have reacted: each job comes when it really did, and runs as \
     long. The machine starts empty, and has no outages or reservations. Compare replays with each other before comparing \
     one with the record.";
 
@@ -58,21 +60,24 @@ impl Waits {
 }
 
 impl Fates<'_> {
-    fn runs(&self) -> impl Iterator<Item = (&Job, &Kind, Timestamp)> {
+    /// Each with its start and its CPUs.
+    fn runs(&self) -> impl Iterator<Item = (&Job, &Kind, Timestamp, i64)> {
         let workload = self.world.workload;
-        let runs = workload.jobs.iter().zip(&self.starts);
-        runs.filter_map(|(job, start)| Some((job, &workload.kinds[job.kind as usize], (*start)?)))
+        workload.jobs.iter().zip(&self.starts).enumerate().filter_map(|(place, (job, start))| {
+            let kind = &workload.kinds[job.kind as usize];
+            Some((job, kind, (*start)?, self.grown.get(&place).copied().unwrap_or(kind.cpus)))
+        })
     }
 
     fn waits<'k, K: Ord>(&'k self, key: impl Fn(&'k Kind) -> K) -> BTreeMap<K, Waits> {
         let (mut all, last) = (BTreeMap::<K, Waits>::new(), self.world.workload.jobs.last().map(|job| job.submit));
-        for (job, kind, start) in self.runs() {
+        for (job, kind, start, cpus) in self.runs() {
             let (sums, wait) = (all.entry(key(kind)).or_default(), start - job.submit);
             (sums.jobs, sums.waited, sums.longest) =
                 (sums.jobs + 1, sums.waited + wait.0 as f64, sums.longest.max(wait));
             sums.slowdowns += ((wait + job.run).0 as f64 / job.run.max(SLOWDOWN_BOUND).0 as f64).max(1.0);
-            sums.work += job.run.0 as f64 * kind.cpus as f64;
-            sums.work_in_time += (last.unwrap_or(start) - start).clamp(Seconds(0), job.run).0 as f64 * kind.cpus as f64;
+            sums.work += job.run.0 as f64 * cpus as f64;
+            sums.work_in_time += (last.unwrap_or(start) - start).clamp(Seconds(0), job.run).0 as f64 * cpus as f64;
         }
         all
     }
@@ -80,13 +85,21 @@ impl Fates<'_> {
     /// A job is billed whole, on the day on which it started.
     fn bills(&self, people: &People) -> BTreeMap<String, Money> {
         let (settings, cluster) = (&self.world.settings, &self.world.policy.cluster);
+        if settings.billing.rates.is_empty() {
+            return BTreeMap::new();
+        }
         let (card, scale) = (RateCard(&settings.billing.rates), Scale::new(cluster, settings.timezone));
         let (mut used, mut bills) = (BTreeMap::<(&str, Month, usize), i128>::new(), BTreeMap::<String, Money>::new());
-        for (job, kind, start) in self.runs().filter(|_| !card.0.is_empty()) {
+        let is_charged =
+            |kind: &Kind| settings.billing.charge_node_failures || kind.held.state() != Some(State::NodeFail);
+        let mut held = Record::default();
+        for (job, kind, start, cpus) in self.runs().filter(|(_, kind, ..)| is_charged(kind)) {
+            held.clone_from(&kind.held);
+            held.set_number(Field::Cpus, cpus);
             let day = settings.timezone.date(start);
             let (month, pi) =
                 (Month::of(day), people.payer(&kind.spec.account, &kind.spec.user, Month::of(day).first_day()));
-            job_use::each_rated(&scale, card, &cluster.name, &kind.held, day, |rate, units| {
+            job_use::each_rated(&scale, card, &cluster.name, &held, day, |rate, units| {
                 *used.entry((pi, month, rate)).or_default() += units * i128::from(job.run.0);
             });
         }
@@ -107,7 +120,10 @@ impl Fates<'_> {
         for (place, standing) in standings.iter().enumerate().skip(1) {
             parts[place] = parts[standing.competes_in] * standing.level_shares;
         }
-        let accounts = standings.into_iter().zip(parts).filter(|(standing, _)| !standing.association.key.is_user());
+        let accounts = standings
+            .into_iter()
+            .zip(parts)
+            .filter(|(standing, _)| !standing.association.key.is_user() && standing.association.shares.is_some());
         accounts.map(|(standing, part)| (standing.association.key.account, part)).collect()
     }
 }
@@ -126,29 +142,42 @@ impl<'a> Results<'a> {
     pub(super) fn new(world: &'a World<'a>, mut all: Vec<Fates<'a>>) -> Self {
         let starts: Vec<_> = world.workload.jobs.iter().map(|job| job.started).collect();
         if starts.iter().any(Option::is_some) {
-            all.push(Fates { name: "recorded".to_owned(), world, starts, refusal: None, estimates: Vec::new() });
+            all.push(Fates {
+                name: RECORDED.to_owned(),
+                world,
+                starts,
+                refusal: None,
+                grown: Default::default(),
+                estimates: Vec::new(),
+            });
         }
         Self { all }
     }
 
     /// What each is compared with: a changed replay with its unchanged twin, and any other with the record.
     fn baseline_of(&self, place: usize) -> usize {
-        if self.all[place].name.ends_with("changed") { place - 1 } else { self.all.len() - 1 }
+        if self.all[place].name.ends_with(CHANGED) { place - 1 } else { self.all.len() - 1 }
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let refused = |fates: &Fates<'_>| {
-            let count = fates.starts.iter().filter(|start| start.is_none()).count();
-            let why = fates.refusal.as_ref().map(|refusal| format!(" The first was refused: {}.", refusal.help));
-            (count > 0).then(|| {
-                format!(
-                    "Under {}, jobs that did not run, and are left out: {count}.{}",
-                    fates.name,
-                    why.unwrap_or_default()
-                )
-            })
-        };
-        self.all.iter().filter_map(refused).chain([CAVEAT.to_owned()]).collect()
+        let mut notes = Vec::new();
+        for (place, fates) in self.all.iter().enumerate().filter(|(_, fates)| fates.name != RECORDED) {
+            let (name, left_out) = (&fates.name, fates.starts.iter().filter(|start| start.is_none()).count());
+            if left_out > 0 {
+                let why = fates.refusal.as_ref().map_or("a limit never let it start", |refusal| &refusal.help);
+                notes.push(format!(
+                    "Under {name}, {left_out} jobs did not run, and count in no wait or bill. For the first, {why}."
+                ));
+            }
+            if let cut_short @ 1.. = fates.world.workload.cut_short {
+                notes.push(format!("Under {name}, advised limits cut {cut_short} jobs short."));
+            }
+            if name.ends_with(CHANGED) && fates.starts == self.all[place - 1].starts {
+                notes.push(format!("Under {name}, every job starts when it does unchanged."));
+            }
+        }
+        notes.push(CAVEAT.to_owned());
+        notes
     }
 
     fn overall(&self) -> Table {
@@ -156,7 +185,7 @@ impl<'a> Results<'a> {
             let sums = fates.waits(|_| ()).remove(&()).unwrap_or_default();
             let cpus = crate::site::hardware::capacity(&fates.world.policy.cluster.nodes).get(crate::model::tres::CPU);
             let first = fates.world.workload.jobs.first().map(|job| job.submit).unwrap_or_default();
-            let span = fates.runs().map(|(job, _, start)| start + job.run - first).max().unwrap_or_default();
+            let span = fates.runs().map(|(job, _, start, _)| start + job.run - first).max().unwrap_or_default();
             let utilization = sums.work / (span.0 as f64 * cpus.unwrap_or(0) as f64);
             row![fates.name.as_str(), sums.jobs, cpus, sums.mean(), sums.longest.0, sums.slowdown(), utilization]
         };

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 
 use super::{Job, Order, World};
-use crate::model::{JobNumber, Seconds, State, Timestamp};
+use crate::model::{JobNumber, Seconds, State, Timestamp, tres};
 use crate::scheduler::outlook::Range;
 use crate::scheduler::shares::LiveShares;
 use crate::scheduler::{Admitted, Effect, Event, Outcome, Refusal, Scheduler, Spec};
@@ -26,6 +26,8 @@ pub struct Fates<'a> {
     /// For each job, the start of its last run. `None` if it was refused or never started.
     pub starts: Vec<Option<Timestamp>>,
     pub refusal: Option<Refusal>,
+    /// The CPUs of each job that was given more than it held in the record, as whole nodes are.
+    pub grown: HashMap<usize, i64>,
     /// Of some of the jobs that waited, as made when each was submitted.
     pub estimates: Vec<(usize, Range)>,
 }
@@ -47,7 +49,10 @@ impl Queue<'_> {
         let (admitted, is_new) = match self.admitted.entry(key) {
             Entry::Occupied(known) => (known.into_mut(), false),
             Entry::Vacant(place) => {
-                let spec = Spec { time: Some(job.limit), ..self.world.workload.kinds[job.kind as usize].spec.clone() };
+                let spec = Spec {
+                    time: Some(job.limit).filter(|limit| limit.0 > 0),
+                    ..self.world.workload.kinds[job.kind as usize].spec.clone()
+                };
                 (place.insert(core.prepare(spec)?), true)
             }
         };
@@ -63,11 +68,19 @@ impl Queue<'_> {
 pub(super) fn run<'a>(name: String, world: &'a World<'a>, order: Order, with_estimates: bool) -> Fates<'a> {
     let (jobs, mut policy) = (&world.workload.jobs, world.policy.clone());
     order.apply(&mut policy);
+    let may_grow = policy.cluster.partitions.iter().any(|partition| partition.whole_node);
     let shares = (policy.cluster.priority.fairshare > 0)
         .then(|| LiveShares::new(world.settings.timezone, &policy, world.usage.clone()));
     let core = Scheduler::new(policy, world.usage.at()).knowing(world.predictor.clone());
     let mut queue = Queue { core, world, shares, admitted: HashMap::default() };
-    let mut fates = Fates { name, world, starts: vec![None; jobs.len()], refusal: None, estimates: Vec::new() };
+    let mut fates = Fates {
+        name,
+        world,
+        starts: vec![None; jobs.len()],
+        refusal: None,
+        grown: HashMap::default(),
+        estimates: Vec::new(),
+    };
     // Each with its run's start, since a job may be stopped and start again.
     let mut ends = BinaryHeap::<Reverse<(Timestamp, JobNumber, Timestamp)>>::new();
     let (mut arrivals, every) = ((0..).map(JobNumber).zip(jobs).peekable(), jobs.len().div_ceil(ESTIMATES).max(1));
@@ -96,7 +109,12 @@ pub(super) fn run<'a>(name: String, world: &'a World<'a>, order: Order, with_est
             for effect in effects {
                 match effect {
                     Effect::Start(number) => {
-                        fates.starts[number.0 as usize] = Some(now);
+                        let place = number.0 as usize;
+                        let given =
+                            may_grow.then(|| queue.core.job(number)?.run.as_ref()?.tres.get(tres::CPU)).flatten();
+                        let more = given.filter(|cpus| *cpus > world.workload.kinds[jobs[place].kind as usize].cpus);
+                        fates.grown.extend(more.map(|cpus| (place, cpus)));
+                        fates.starts[place] = Some(now);
                         ends.push(Reverse((now + jobs[number.0 as usize].run, number, now)));
                     }
                     Effect::Stop(number) => {

@@ -36,8 +36,10 @@ impl Trace {
     /// A job takes the processors that it asked for, and runs as recorded, up to the time that it asked for.
     pub fn read(path: &Path, processors: Option<u32>) -> Result<Self> {
         let (name, mut text) = (path.display().to_string(), BufReader::new(input::open_text(path)?));
+        // What really happened says nothing of a machine of another size.
+        let is_own_size = processors.is_none();
         let (mut processors, mut rows, mut bytes) = (processors.map(i64::from), 0, Vec::new());
-        let (Workload { mut jobs, mut kinds }, mut places) = (Workload::default(), HashMap::default());
+        let (Workload { mut jobs, mut kinds, cut_short }, mut places) = (Workload::default(), HashMap::default());
         for number in 1.. {
             bytes.clear();
             let read = (&mut text).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
@@ -64,7 +66,7 @@ impl Trace {
             });
             let (limit, submit) =
                 (positive(job.requested_time).unwrap_or(run).min(i32::MAX.into()), Timestamp(job.submit.max(0)));
-            let started = job.wait.map(|wait| submit + Seconds(wait));
+            let started = job.wait.filter(|_| is_own_size).map(|wait| submit + Seconds(wait));
             jobs.push(Job { submit, run: Seconds(run.min(limit)), limit: Seconds(limit), kind, started });
         }
         let processors =
@@ -83,7 +85,7 @@ impl Trace {
                 "check the file and --processors",
             ));
         }
-        Ok(Self { left_out: rows - jobs.len(), workload: Workload { jobs, kinds }, processors })
+        Ok(Self { left_out: rows - jobs.len(), workload: Workload { jobs, kinds, cut_short }, processors })
     }
 
     /// One pool of processors, with the priorities and the backfill of the first cluster of the settings.

@@ -48,10 +48,13 @@ use self::machine::{Closures, Machine};
 use self::plan::Booking;
 use crate::model::{JobNumber, Seconds, Timestamp};
 use crate::site::Cluster;
-use crate::site::accounts::{Accounts, AssociationKey, Qos};
+use crate::site::accounts::{Accounts, Qos};
 
 /// How long a job with no time limit is expected to run.
 const UNLIMITED_RUN: Seconds = Seconds::YEAR;
+
+/// Likely starts move as running jobs outlive their predictions.
+const OUTLOOK_LASTS: Seconds = Seconds(2);
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -69,7 +72,7 @@ pub struct Policy {
 pub enum Event {
     Ended(JobNumber, Outcome),
     /// Fair-share factors, from 0 to 1. An association that is not listed counts as 1, having no usage.
-    Fairshare(Vec<(AssociationKey, f64)>),
+    Fairshare(shares::Factors),
     /// The accounts whose jobs must wait because of a budget, each with the reason.
     OverBudget(BTreeMap<String, String>),
 }
@@ -156,7 +159,7 @@ pub struct Scheduler {
     shapes: std::cell::RefCell<shape::Shapes>,
     timeline: timeline::Timeline,
     closures: Closures,
-    fairshare: HashMap<AssociationKey, f64>,
+    fairshare: shares::Factors,
     over_budget: BTreeMap<String, String>,
     now: Timestamp,
     jobs: BTreeMap<JobNumber, Box<Entry>>,
@@ -249,6 +252,9 @@ impl Scheduler {
 
     /// Applies events and leaves the planning to a later [`Scheduler::step`].
     pub fn observe(&mut self, now: Timestamp, events: impl IntoIterator<Item = Event>) {
+        if now.0 / OUTLOOK_LASTS.0 != self.now.0 / OUTLOOK_LASTS.0 {
+            self.outlook.take();
+        }
         // The wall clock can step back.
         self.now = self.now.max(now);
         for event in events {
@@ -259,8 +265,7 @@ impl Scheduler {
                     self.over_budget = accounts;
                 }
                 Event::Fairshare(factors) => {
-                    let factors: HashMap<_, _> = factors.into_iter().collect();
-                    if factors != self.fairshare {
+                    if !factors.is_same(&self.fairshare) {
                         (self.fairshare, self.ranked_at, self.unplanned) = (factors, None, true);
                     }
                 }

@@ -63,7 +63,7 @@ impl Scheduler {
         let waited = job.eligible.map_or(0, |since| (self.now - since).0);
         Factors {
             age: part_of(waited as f64, self.policy.cluster.priority.max_age.0 as f64),
-            fairshare: self.fairshare.get(&choice.association).copied().unwrap_or(1.0),
+            fairshare: self.fairshare.of(&choice.association),
             ..Factors::default()
         }
     }

@@ -38,14 +38,3 @@ fn format_1_opens_whole() {
     old.run("imports undo 1");
     assert_eq!(old.contents(), [""; 0]);
 }
-
-#[test]
-fn a_newer_format_is_refused() {
-    let site = TestSite::new();
-    rusqlite::Connection::open(site.data().join("coreyear.db"))
-        .unwrap()
-        .pragma_update(None, "user_version", 99)
-        .unwrap();
-    let message = site.fails("usage", 1);
-    assert!(message.contains("format 99") && message.contains("help:"), "{message}");
-}

@@ -156,7 +156,7 @@ pub fn answer(explanation: &Explanation, cluster: &Cluster, moment: Moment) -> A
         _ if let Some(range) = explanation.range.filter(|range| range.likely < range.by_limits) => Some(format!(
             "It will probably start {}, going by how long people's last jobs took. It may be as soon as {}, or {} if \
              every job runs to its limit; later still if others gain priority.",
-            when(view.likely_start.unwrap_or(range.likely), moment),
+            when(range.likely, moment),
             moment.zone.format(range.soonest),
             when(range.by_limits, moment)
         )),

@@ -64,7 +64,7 @@ mod graham {
     #[test]
     fn an_award_is_a_target_so_going_over_it_only_lowers_priority() {
         let mut world = world();
-        world.step(vec![Event::Fairshare(vec![(AssociationKey::new("rrg-b_cpu", "ben"), 0.01)])]);
+        world.step(vec![Event::Fairshare(vec![(AssociationKey::new("rrg-b_cpu", "ben"), 0.01)].into())]);
         let filling = world.submit("ben A=rrg-b t=1 N=800 exclusive");
         let [over, under] =
             ["ben A=rrg-b t=1 N=800 exclusive", "ana t=1 N=800 exclusive"].map(|words| world.submit(words));
@@ -215,7 +215,7 @@ mod teach {
     #[test]
     fn waiting_depends_on_recent_use_size_and_wall_time() {
         let mut world = World::new(preset("teach"));
-        world.step(vec![Event::Fairshare(vec![(AssociationKey::new("heavy", "heavy"), 0.1)])]);
+        world.step(vec![Event::Fairshare(vec![(AssociationKey::new("heavy", "heavy"), 0.1)].into())]);
         (0..5).for_each(|_| _ = world.submit("filler N=8 exclusive t=60"));
         let [heavy, light] = ["heavy N=8 exclusive", "light N=8 exclusive"].map(|words| world.submit(words));
         assert_eq!([heavy, light].map(|job| world.status(job)), ["Priority", "Resources"]);

@@ -101,7 +101,10 @@ fn recorded_queue(site: &TestSite, now: Timestamp) -> Scheduler {
     core.step(
         core.now(),
         [Event::Fairshare(
-            ranks.map(|(account, user, rank)| (AssociationKey::new(account, user), f64::from(rank) / 9.0)).into(),
+            ranks
+                .map(|(account, user, rank)| (AssociationKey::new(account, user), f64::from(rank) / 9.0))
+                .to_vec()
+                .into(),
         )],
     );
     for (number, after, words) in [

@@ -135,3 +135,25 @@ fn other_settings_change_waits_and_bills() {
     let message = site.fails("replay --with typo.toml", 1);
     assert!(message.contains("typo.toml") && message.contains("did you mean `half_life`"), "{message}");
 }
+
+#[test]
+fn the_record_is_billed_as_invoices_bill_it_and_whole_nodes_as_they_are_given() {
+    let site = small_site();
+    let times = "2026-03-05T00:00:00|2026-03-05T00:00:00|2026-03-05T10:00:00";
+    // Ten hours on one CPU each: past its limit, with the partition's limit, and lost with its node.
+    let rows = [("COMPLETED", "01:00:00"), ("COMPLETED", "Partition_Limit"), ("NODE_FAIL", "12:00:00")];
+    let rows = (11..)
+        .zip(rows)
+        .map(|(id, (state, limit))| format!("{id}|uc|def-uc|{state}|{times}|{limit}|cpu=1,mem=1G,node=1\n"));
+    site.load(format!("JobID|User|Account|State|Submit|Start|End|Timelimit|AllocTRES\n{}", rows.collect::<String>()));
+    site.write(
+        "whole.toml",
+        "[cluster]\npartition = [{ name = 'main', whole_node = true, max_time = '1-00:00:00' }]\n",
+    );
+    let bills = site.run("replay --from 2026-03-05 --with whole.toml --by bill --output csv");
+    assert!(bills.ends_with("uc,site,10.00,0.00\nuc,\"site, changed\",40.00,30.00\nuc,recorded,10.00,\n"), "{bills}");
+    for (names, problem) in [("n[1-2]", "n1 is there twice"), ("n2", "n2 is in no partition")] {
+        site.write("nodes.toml", format!("[[cluster.node]]\nnames = '{names}'\ncpus = 4\nmemory = '8G'\n"));
+        assert!(site.fails("replay --with nodes.toml", 1).contains(problem));
+    }
+}

@@ -309,7 +309,7 @@ fn under_saturation_usage_converges_to_shares() {
         }
         let tree = ShareTree::new(policy.accounts.clone(), &usage.amounts(), &policy.cluster.fairshare);
         world.step(vec![Event::Fairshare(
-            tree.standings.into_iter().map(|one| (one.association.key, one.factor)).collect(),
+            tree.standings.into_iter().map(|one| (one.association.key, one.factor)).collect::<Vec<_>>().into(),
         )]);
     }
     let total: f64 = cpu_seconds.values().sum();
