@@ -13,6 +13,7 @@ use crate::model::error::AtPath;
 use crate::model::{Result, Table};
 use crate::row;
 use crate::site::Caller;
+use crate::site::priority;
 use crate::store::care;
 use crate::store::sql::NAMED_QUERIES;
 use crate::usage::totals::{self, Key};
@@ -74,6 +75,10 @@ pub struct Ingest {
 
 impl Ingest {
     pub fn run(self, client: &Client, output: Output) -> Result<u8> {
+        // At full priority, a long import would starve the service's pages and queries.
+        if crate::app::remote::socket_in(client.directory()).exists() {
+            priority::lower(0, priority::IMPORT);
+        }
         let (app, caller) = client.local()?;
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Event, Job, Policy, Scheduler};
-use crate::fairshare::{Rates, ShareTree, Usage};
+use crate::fairshare::{Rates, ShareTree, Standing, Usage};
 use crate::model::{JobNumber, Period, Seconds, Timestamp, Zone};
 use crate::site::accounts::AssociationKey;
 
@@ -162,7 +162,9 @@ impl LiveShares {
             position.iter().for_each(|position| amounts[*position] += amount);
         }
         tree.evaluate_by_position(amounts);
-        let values = tree.standings.iter().map(|standing| standing.factor).collect();
+        // An account's factor moves all the time, and would make every set a new one.
+        let of_user = |standing: &Standing| if standing.association.key.is_user() { standing.factor } else { 0.0 };
+        let values = tree.standings.iter().map(of_user).collect();
         Some(Event::Fairshare(Factors { values, places: places.clone() }))
     }
 

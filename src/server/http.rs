@@ -28,7 +28,7 @@ use crate::site::priority;
 /// Further requests of our own commands wait their turn.
 static COMMANDS: Semaphore = Semaphore::const_new(1_024);
 /// Pages and API calls that are being worked on. This bounds their memory.
-static PAGES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(2 * rayon::current_num_threads().clamp(2, 8)));
+static PAGES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(1 + rayon::current_num_threads().clamp(2, 8)));
 /// SQL waits apart, so that it holds up no page.
 static QUERIES: Semaphore = Semaphore::const_new(2);
 /// The KiB of requests that are still arriving from callers who are not yet known.

@@ -121,11 +121,11 @@ mod tests {
 
     #[test]
     fn resampling_keeps_peaks_and_means_and_leaves_gaps_empty() {
-        let track = points(&[(600, 10.0), (660, f64::NAN), (1140, 30.0), (3000, 5.0)]);
+        let track = points(&[(660, 10.0), (720, f64::NAN), (1200, 30.0), (3000, 5.0)]);
         let figures =
             |point: &Point| (point.time.0, point.seconds, point.busy.get(), point.memory_mib.get(), point.other.get());
         let found: Vec<_> = resample(&track, Seconds(600)).unwrap().iter().map(figures).collect();
-        assert_eq!(found, [(1140, 540, Some(20.0), Some(30.0), None), (3000, 0, Some(5.0), Some(5.0), None)]);
+        assert_eq!(found, [(1200, 540, Some(20.0), Some(30.0), None), (3000, 0, Some(5.0), Some(5.0), None)]);
     }
 
     #[test]

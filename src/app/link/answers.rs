@@ -148,6 +148,7 @@ impl Link {
             (view.wait, view.planned_start) = (Wait::Limit { reason: "BeginTime".to_owned(), words }, None);
         }
         let mut model = Model::of(&picture, &picture.cluster, |_| Standing::AsItIs(None));
+        model.core.predictor = crate::app::queue::learn_run_times(&app.site, &app.site.db()?, picture.taken)?;
         model.core.step(picture.taken, []);
         let mut explanation = model
             .core

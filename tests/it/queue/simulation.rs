@@ -244,7 +244,7 @@ fn no_planned_start_ever_slips() {
             }
             advance(&mut world, minutes(3), at_its_limit);
             for view in world.core.jobs().map(|job| world.view(job.number)) {
-                let start = view.start().unwrap();
+                let start = view.job.run.as_ref().map(|run| run.start).or(view.planned_start).unwrap();
                 assert!(
                     promised.insert(view.job.number, start).is_none_or(|before| start <= before),
                     "seed {seed}: {view:?}"
