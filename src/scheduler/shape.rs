@@ -83,6 +83,11 @@ impl Shape {
         self.tasks * self.cpus_per_task
     }
 
+    /// A node with fewer free is of no use to it.
+    pub fn least_cpus_on_a_node(&self) -> i64 {
+        if self.max_nodes == 1 { self.cpus() } else { self.cpus_per_task }
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.cards_per_node + self.cards_per_task > 0
     }
@@ -155,8 +160,9 @@ impl Shape {
     }
 
     pub fn place(&self, machine: &Machine, free: impl Fn(usize) -> Room) -> Option<Placement> {
+        let least = self.least_cpus_on_a_node();
         let offer = |&node: &usize| {
-            let room = free(node);
+            let room = Some(free(node)).filter(|room| room.cpus >= least)?;
             let tasks = self.tasks_on(&machine.nodes[node], room);
             (tasks > 0).then_some(Slot { node, tasks, room })
         };

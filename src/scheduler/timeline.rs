@@ -156,14 +156,20 @@ impl Timeline {
         from: Timestamp,
         length: Seconds,
     ) -> Option<(Timestamp, Placement)> {
+        let least = shape.least_cpus_on_a_node();
         // The first of a node's steps, from this one on, at which it could take any task: when, and how many.
         let opening = |at: usize, first: usize| {
             let (node, profile) = (&machine.nodes[shape.nodes[at]], &self.profiles[shape.nodes[at]]);
-            let mut steps =
-                profile.steps.iter().enumerate().skip(first).filter(|(_, (_, free))| !node.drained && free.cpus > 0);
+            let mut steps = profile
+                .steps
+                .iter()
+                .enumerate()
+                .skip(first)
+                .filter(|(_, (_, free))| !node.drained && free.cpus >= least);
             steps.find_map(|(step, (start, _))| {
                 let start = from.max(*start);
-                let tasks = shape.tasks_on(node, profile.free_through(step, start + length));
+                let free = Some(profile.free_through(step, start + length)).filter(|free| free.cpus >= least)?;
+                let tasks = shape.tasks_on(node, free);
                 (tasks > 0).then_some(Reverse((start, at, step, tasks)))
             })
         };
