@@ -80,11 +80,11 @@ pub fn links(directory: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn manuals(mut command: clap::Command, directory: &Path) -> Result<()> {
+pub fn manuals(command: clap::Command, directory: &Path) -> Result<()> {
     use clap_complete::Shell::{Bash, Fish, Zsh};
     std::fs::create_dir_all(directory)?;
     for shell in [Bash, Fish, Zsh] {
-        clap_complete::generate_to(shell, &mut command, "coreyear", directory)?;
+        clap_complete::generate_to(shell, &mut command.clone(), "coreyear", directory)?;
     }
     Ok(clap_mangen::generate_to(command, directory)?)
 }

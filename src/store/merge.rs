@@ -27,6 +27,8 @@ impl Rank {
         let number = |field| row.number(field).unwrap_or(0).max(0);
         let seen = match row.phase() {
             Phase::Finished if row.has(Field::End) => number(Field::End),
+            // While slurmdbd catches up, a job has its last state but no end, and an Elapsed that grows with the clock.
+            Phase::Finished => number(Field::Start),
             Phase::Pending => number(Field::Submit).max(number(Field::Eligible)).saturating_add(number(Field::Planned)),
             _ => number(Field::Start).saturating_add(number(Field::Elapsed)).saturating_add(number(Field::Suspended)),
         };

@@ -344,3 +344,16 @@ fn of_all_users_and_one_user_the_later_flag_wins() {
     let ids = |flags: &str| site.run(&format!("sacct -nP -o jobid -S 2025-01-01 {flags}"));
     assert_eq!([ids("-a -u bo"), ids("-u bo -a")], ["2\n", "1\n2\n"]);
 }
+
+#[test]
+fn a_finished_row_with_no_end_gives_way_to_one_with_its_end() {
+    let row = |end, elapsed| {
+        format!("JobID|State|Start|End|Elapsed|AllocCPUS\n1|COMPLETED|2025-03-03T08:00:00|{end}|{elapsed}|2\n")
+    };
+    let rows = [row("Unknown", "03:00:00"), row("2025-03-03T09:00:00", "01:00:00")];
+    for order in [[0, 1], [1, 0]] {
+        let site = TestSite::new();
+        order.into_iter().for_each(|place| drop(site.load(&rows[place])));
+        assert_eq!(site.cpu_hours(), 2.0);
+    }
+}
