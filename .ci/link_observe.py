@@ -4,7 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from link_parts import SERVICE, Site, eventually, expect, expect_in, field, slurm, state, wait, wait_until_running
+from expectations import expect, expect_in
+from link_parts import SERVICE, Site, eventually, field, slurm, state, wait, wait_until_running
 
 TREE = "sshare -anP -o Account,User,RawShares | sort"
 QUEUE = "squeue -h -o '%i %P %j %u %a %T %D %C %N %l' | sort"

@@ -29,19 +29,6 @@ exec /usr/bin/{name} "$@"
 """
 
 
-def expect(what: str, found: object, expected: object) -> None:
-    if found != expected:
-        sys.exit(f"{what}: {found!r} is not {expected!r}")
-    print(f"ok: {what}")
-
-
-def expect_in(what: str, text: str, *parts: str) -> None:
-    for part in parts:
-        if part not in text:
-            sys.exit(f"{what}: {part!r} is not in:\n{text}")
-    print(f"ok: {what}")
-
-
 def comes_true(look: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not look():

@@ -3,7 +3,8 @@
 import signal
 import time
 
-from link_parts import SERVICE, Site, eventually, expect, expect_in, field, slurm, state, wait, wait_until_running
+from expectations import expect, expect_in
+from link_parts import SERVICE, Site, eventually, field, slurm, state, wait, wait_until_running
 
 ASSOCIATIONS = "sacctmgr -nP show assoc format=Account,User,Fairshare,MaxSubmitJobs | sort"
 ONE_AT_A_TIME = "-p gpu -N2 --gres=gpu:2"

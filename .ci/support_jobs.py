@@ -6,7 +6,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from support_parts import Letter, MailServer, Site, eventually, expect, expect_between, expect_in
+from expectations import expect, expect_between, expect_in
+from support_parts import Letter, MailServer, Site, eventually
 
 CLUSTER = """
     [telemetry]

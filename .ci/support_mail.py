@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from support_parts import PASSWORD, Letter, MailServer, Site, eventually, expect, expect_in
+from expectations import expect, expect_in
+from support_parts import PASSWORD, Letter, MailServer, Site, eventually
 
 NOW = datetime(2026, 10, 6, 12, tzinfo=UTC)
 CLUSTER = """

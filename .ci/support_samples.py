@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from support_parts import Site, eventually, expect, expect_between, expect_in, free_port, stop
+from expectations import expect, expect_between, expect_in
+from support_parts import Site, eventually, free_port, stop
 
 CLUSTER = """
     [[cluster]]
