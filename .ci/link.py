@@ -78,7 +78,7 @@ def main() -> None:
         (scratch / "bin").mkdir()
         for name in ["coreyear", "coreyear-queue", "coreyear-launcher"]:
             shutil.copy(binary.with_name(name), scratch / "bin")
-        for script in Path(__file__).parent.glob("link*.py"):
+        for script in Path(__file__).parent.glob("*.py"):
             shutil.copy(script, scratch)
         (scratch / "site.sh").write_text(QUICK_SLURM)
         os.environ |= {"SLURM_REFERENCE_DIR": f"{scratch}/cluster", "SLURM_REFERENCE_SITE": f"{scratch}/site.sh"}
