@@ -3,20 +3,17 @@
 
 usage: accounting.py ingest COREYEAR EXPORT PEER   an export of sacct, beside PEER (`PEER EXPORT DIRECTORY`)
        accounting.py queries COREYEAR EXPORT       beside the real Slurm on PATH, which holds the jobs of EXPORT
-       accounting.py scale COREYEAR                one and ten million jobs from the demo's generator
        accounting.py invoices COREYEAR             a year of monthly invoices for 200 PIs, beside `usage`
 """
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+
+from parts import Site, Timing, median, mib_on_disk, once
 
 MONTH = "-S 2025-06-01 -E 2025-07-01"
 YEAR = "start=2025-01-01 end=2026-01-01"
@@ -32,68 +29,6 @@ QUERIES = (
     "sreport job sizesbyaccount start=2025-06-01 end=2025-07-01",
     "sshare -a",
 )
-SCALE_QUERIES = (
-    "sacct -j 600000",
-    f"sacct -u heron3 {MONTH}",
-    "sshare -a",
-    "usage --by account,month",
-    "sacct -a -S 2025-01-01 -E 2026-01-01 -o ALL",
-)
-
-RATES = """
-[[billing.rate]]
-per = "core-equivalent-hour"
-price = "0.02"
-[[billing.rate]]
-per = "gpu-hour"
-price = "0.90"
-"""
-
-
-class Timing(NamedTuple):
-    seconds: float
-    mib: int
-
-
-def once(command: list[str], output: Path) -> Timing:
-    with output.open("wb") as out:
-        began = time.perf_counter()
-        process = subprocess.Popen(command, stdout=out, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return Timing(seconds, usage.ru_maxrss // 1024)
-
-
-def median(run: Callable[[], Timing], most_runs: int = 21, budget_seconds: float = 10) -> Timing:
-    """Repeats a run until it has had its turns or used up its time."""
-    timings = [run()]
-    while len(timings) < most_runs and sum(timing.seconds for timing in timings) < budget_seconds:
-        timings.append(run())
-    return Timing(statistics.median(timing.seconds for timing in timings), max(timing.mib for timing in timings))
-
-
-def mib_on_disk(directory: Path) -> int:
-    return sum(file.stat().st_size for file in directory.rglob("*") if file.is_file()) // 2**20
-
-
-class Site:
-    def __init__(self, binary: str, scratch: Path, name: str = "data") -> None:
-        self.binary, self.data, self.output = binary, scratch / name, scratch / "ours"
-
-    def run(self, line: str) -> Timing:
-        return once([self.binary, "--data", str(self.data), *line.split()], self.output)
-
-    def load_afresh(self, export: str | Path, init: str = "") -> Timing:
-        shutil.rmtree(self.data, ignore_errors=True)
-        self.run(f"init --timezone UTC {init}")
-        return self.run(f"ingest {export}")
-
-    def first_and_later(self, query: str) -> tuple[Timing, Timing]:
-        """The first run after the kept sums are deleted, and the median of the runs after it."""
-        shutil.rmtree(self.data / "cache", ignore_errors=True)
-        return self.run(query), median(lambda: self.run(query))
 
 
 def ingest(scratch: Path, binary: str, export: str, peer: str) -> None:
@@ -130,33 +65,12 @@ def queries(scratch: Path, binary: str, export: str) -> None:
         )
 
 
-def scale(scratch: Path, binary: str) -> None:
-    os.environ["COREYEAR_NOW"] = "2026-01-01T00:00:00Z"
-    columns: list[list[Timing]] = []
-    for years in (1, 10):
-        site, export = Site(binary, scratch, f"data{years}"), scratch / "export"
-        site.run(f"demo --export {export} --seed 7 --users 1000 --jobs {years * 1_000_000} --days {years * 365}")
-        os.sync()
-        loaded = site.load_afresh(export)
-        export.unlink()
-        os.sync()
-        site.output = Path(os.devnull)
-        columns.append([loaded, *(site.first_and_later(query)[1] for query in SCALE_QUERIES)])
-    print("| Command | 1 million, s | MiB | 10 million, s | MiB | Growth |\n|---|--:|--:|--:|--:|--:|")
-    for name, small, large in zip(("ingest", *SCALE_QUERIES), *columns, strict=True):
-        print(
-            f"| `{name}` | {small.seconds:.3f} | {small.mib} | {large.seconds:.3f} | {large.mib} "
-            f"| {large.seconds / small.seconds:.1f} |"
-        )
-
-
 def invoices(scratch: Path, binary: str) -> None:
     os.environ["COREYEAR_NOW"] = "2026-01-01T00:00:00Z"
     site, export, clean = Site(binary, scratch), scratch / "export", scratch / "clean"
     site.run(f"demo --export {export} --seed 7 --users 1000 --jobs 1000000 --days 365")
     site.load_afresh(export)
-    settings = site.data / "coreyear.toml"
-    settings.write_text(settings.read_text().replace('# start = "2026-09-01"', 'start = "2025-01-01"') + RATES)
+    site.start_billing("2025-01-01")
     usage = site.first_and_later("usage --by account,month")
     site.run("invoice charges")
     shutil.copytree(site.data, clean)
@@ -184,8 +98,6 @@ def main() -> None:
                 ingest(Path(scratch), binary, export, peer)
             case ["queries", binary, export]:
                 queries(Path(scratch), binary, export)
-            case ["scale", binary]:
-                scale(Path(scratch), binary)
             case ["invoices", binary]:
                 invoices(Path(scratch), binary)
             case _:

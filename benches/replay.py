@@ -17,30 +17,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from accounting import Site, median, once
+from parts import SHARED, TRACES, Site, median, once, trace_name
+from workloads import SLURM_CONF
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-TRACES = sorted((SHARED / "samples/swf").iterdir())
 SIMULATOR_DAYS_AN_HOUR = 17
 NODE_COUNTS = (134, 76)
-SLURM_CONF = """ClusterName=sample
-PriorityType=priority/multifactor
-PriorityWeightFairshare=100000
-PriorityWeightAge=1000
-NodeName=c[1-{nodes}] CPUs=32 RealMemory=128000
-NodeName=g[1-{gpu_nodes}] CPUs=32 RealMemory=128000 Gres=gpu:a100_40gb:4
-PartitionName=cpu Nodes=c[1-{nodes}] Default=YES
-PartitionName=gpu Nodes=g[1-{gpu_nodes}]
-"""
 
 
 def rows(site: Site, line: str) -> Any:
-    site.run(f"replay {line} --output json")
-    return json.loads(site.output.read_text())
-
-
-def name(trace: Path) -> str:
-    return trace.name.rsplit("-", 3)[0]
+    return json.loads(site.text(f"replay {line} --output json"))
 
 
 def speed(site: Site) -> None:
@@ -51,7 +36,7 @@ def speed(site: Site) -> None:
         theirs = once([str(SHARED / "peers/easy-backfill"), str(trace)], out).seconds
         slowdowns = (figures["mean_bounded_slowdown"], json.loads(out.read_text())["mean_bounded_slowdown"])
         cells = " | ".join(f"{figure:.2f}" for figure in (*slowdowns, ours, theirs))
-        print(f"| {name(trace)} | {figures['jobs']:,} | {cells} | {theirs / ours:.1f} |")
+        print(f"| {trace_name(trace)} | {figures['jobs']:,} | {cells} | {theirs / ours:.1f} |")
 
 
 def policies(site: Site) -> None:
@@ -60,7 +45,7 @@ def policies(site: Site) -> None:
     for trace in TRACES:
         easy, ours = rows(site, f"{trace} --policy easy,predictive")[:2]
         (a, b), (c, d) = ((easy[key], ours[key]) for key in ("mean_bounded_slowdown", "max_wait_seconds"))
-        print(f"| {name(trace)} | {a:.2f} | {b:.2f} | {b / a:.3f} | {c:,} | {d:,} | {d / c:.2f} |")
+        print(f"| {trace_name(trace)} | {a:.2f} | {b:.2f} | {b / a:.3f} | {c:,} | {d:,} | {d / c:.2f} |")
 
 
 def starts(site: Site) -> None:
@@ -72,7 +57,7 @@ def starts(site: Site) -> None:
         counts = " | ".join(
             f"{row[key]:,}" for key in ("jobs", "median_error_seconds", "median_error_by_limits_seconds")
         )
-        print(f"| {name(trace)} | {counts} | {row['error_ratio']:.2f} | {100 * row['in_range_part']:.0f} % |")
+        print(f"| {trace_name(trace)} | {counts} | {row['error_ratio']:.2f} | {100 * row['in_range_part']:.0f} % |")
 
 
 def year(site: Site) -> None:
@@ -84,8 +69,7 @@ def year(site: Site) -> None:
     for nodes in NODE_COUNTS:
         Path("slurm.conf").write_text(SLURM_CONF.format(nodes=nodes, gpu_nodes=nodes // 4))
         site.load_afresh("export", "--slurm-conf slurm.conf")
-        settings = site.data / "coreyear.toml"
-        settings.write_text(settings.read_text() + "\n[cluster.queue.limits]\nrunning_per_user = 200\n")
+        site.edit_settings({}, "\n[cluster.queue.limits]\nrunning_per_user = 200\n")
         timing = site.run("replay --output json")
         row, pace = json.loads(site.output.read_text())[0], 365 / (timing.seconds / 3600) / SIMULATOR_DAYS_AN_HOUR
         figures = f"{row['utilization']:.2f} | {row['mean_wait_seconds']:,.0f} | {timing.seconds:.1f} | {timing.mib}"

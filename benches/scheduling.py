@@ -21,7 +21,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+from parts import SHARED
+
 JOBS = 500
 USERS = range(62_000, 62_100)
 POLLERS = 200

@@ -5,26 +5,25 @@ an import, and prints Markdown tables. Run it on an idle machine.
 usage: service.py COREYEAR [JOBS]    JOBS come from the demo's generator, and are a million unless given
 """
 
-import http.client
 import itertools
 import os
 import pwd
 import re
-import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
+
+from parts import Service, Site, Timing, median
+from workloads import SLURM_CONF, enrol, generated
 
 CLIENTS = 100
 LOAD_SECONDS = 15
@@ -65,121 +64,46 @@ PAGES = (
     ("staff", "/waste", ["outreach list", "efficiency --by user", "outreach effect"]),
     ("staff", f"/sql?query={quote(QUERY)}", [f"sql '{QUERY}'"]),
 )
-SLURM_CONF = """ClusterName=sample
-NodeName=c[1-256] CPUs=32 RealMemory=128000
-NodeName=g[1-65] CPUs=32 RealMemory=128000 Gres=gpu:a100_40gb:4
-NodeName=here CPUs=1 RealMemory=512
-PartitionName=cpu Nodes=c[1-256] Default=YES
-PartitionName=gpu Nodes=g[1-65]
-PartitionName=bench Nodes=here
-"""
+BENCH_NODE = "NodeName=here CPUs=1 RealMemory=512\nPartitionName=bench Nodes=here\n"
+
+Tokens = dict[str, str]
 
 
-class Site:
-    def __init__(self, binary: Path, scratch: Path) -> None:
-        self.scratch, self.command = scratch, [str(binary), "--data", str(scratch / "data")]
-        self.port, self.pid, self.tokens = 0, 0, dict[str, str]()
-
-    def run(self, line: str) -> str:
-        done = subprocess.run([*self.command, *shlex.split(line)], cwd=self.scratch, capture_output=True, check=False)
-        if done.returncode:
-            sys.exit(f"coreyear {line}: {done.stderr.decode()}")
-        return done.stdout.decode().strip()
-
-    def fill(self, jobs: int) -> None:
-        (self.scratch / "slurm.conf").write_text(SLURM_CONF)
-        self.run("init --timezone UTC --slurm-conf slurm.conf")
-        settings = self.scratch / "data/coreyear.toml"
-        text = settings.read_text().replace("pretend_nodes = false", "pretend_nodes = true")
-        settings.write_text(text.replace("staff = []", 'staff = ["staff"]'))
-        self.run(f"demo --export jobs.psv --seed 7 --users 1000 --jobs {jobs} --days 365")
-        self.run("ingest jobs.psv")
-        (self.scratch / "roster.csv").write_text(f"username,category,pi\n{PI},faculty,\n{USER},graduate,{PI}\n")
-        self.run("members import roster.csv")
-        self.tokens = {user: self.run(f"tokens create bench --user {user}") for user in (USER, PI, "staff")}
-        # Done now, so that the service's own first scan has little left to do while it is timed.
-        self.run("outreach scan")
-
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        log = self.scratch / "serve.log"
-        command = [*self.command, "serve", "--listen", "127.0.0.1:0"]
-        with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as service:
-            try:
-                while not (found := re.search(r"127\.0\.0\.1:(\d+)\.\n", log.read_text())):
-                    if service.poll() is not None:
-                        sys.exit(log.read_text())
-                    time.sleep(0.05)
-                self.port, self.pid = int(found[1]), service.pid
-                yield
-            finally:
-                service.terminate()
-
-    def get(self, user: str, path: str) -> str:
-        """The status, or the kind of failure."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
-        try:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {self.tokens[user]}"})
-            response = connection.getresponse()
-            response.read()
-            return str(response.status)
-        except (OSError, http.client.HTTPException) as error:
-            return type(error).__name__
-        finally:
-            connection.close()
-
-    def cpu_ticks(self) -> int:
-        return sum(map(int, Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-
-    def wait_until_quiet(self) -> None:
-        """Every timer runs at the start."""
-        for _ in range(20):
-            before = self.cpu_ticks()
-            time.sleep(0.5)
-            if self.cpu_ticks() - before < 5:
-                return
-
-    def peak_mib(self) -> int:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) // 1024
+def fill(site: Site, jobs: int) -> Tokens:
+    Path("slurm.conf").write_text(SLURM_CONF.format(nodes=256, gpu_nodes=65) + BENCH_NODE)
+    site.load_afresh(generated(site, 7, jobs)[0], "--slurm-conf slurm.conf")
+    tokens = enrol(site, USER, PI)
+    # Done now, so that the service's own first scan has little left to do while it is timed.
+    site.run("outreach scan")
+    return tokens
 
 
-def timed(act: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    act()
-    return 1000 * (time.perf_counter() - began)
+def median_ms(run: Callable[[], Timing]) -> float:
+    """After a run that fills the kept sums."""
+    run()
+    return 1000 * median(run, 9, 0.5).seconds
 
 
-def median_ms(act: Callable[[], object]) -> float:
-    """Of up to nine runs or half a second, after one that fills the kept sums."""
-    act()
-    times = [timed(act)]
-    while len(times) < 9 and sum(times) < 500:
-        times.append(timed(act))
-    return statistics.median(times)
-
-
-def pages(site: Site) -> None:
+def pages(site: Site, service: Service, tokens: Tokens) -> None:
     print("| Page | For | Commands | Page ms | Commands ms | Times as long |\n|---|---|---|--:|--:|--:|")
     for user, path, lines in PAGES:
-        if (status := site.get(user, path)) != "200":
-            sys.exit(f"{path} gave {status}")
-        page = median_ms(partial(site.get, user, path))
+        page = median_ms(partial(service.ask, tokens[user], path))
         commands = sum(median_ms(partial(site.run, line)) for line in lines)
         names = ", ".join(f"`{line.split()[0]}`" for line in lines)
         figures = f"{page:.0f} | {commands:.0f} | {page / commands:.1f}"
         print(f"| `{path.partition('?')[0]}` | {user} | {names} | {figures} |", flush=True)
 
 
-def crowd(site: Site, jobs: int) -> None:
+def crowd(site: Site, service: Service, tokens: Tokens, jobs: int) -> None:
     """Each client asks for one page after another, with no pause, while new jobs are imported again and again."""
     site.run(f"demo --export more.psv --seed 8 --users 1000 --jobs {max(jobs // 10, 100)} --days 30")
-    export, stop = (site.scratch / "more.psv").read_bytes(), threading.Event()
+    export, stop = Path("more.psv").read_bytes(), threading.Event()
 
     def client(number: int) -> list[tuple[str, float]]:
         answers = []
         for user, path, _ in itertools.islice(itertools.cycle(PAGES), number % len(PAGES), None):
             began = time.perf_counter()
-            answers.append((site.get(user, path), time.perf_counter() - began))
+            answers.append((service.status(tokens[user], path), time.perf_counter() - began))
             if stop.is_set():
                 break
         return answers
@@ -191,7 +115,7 @@ def crowd(site: Site, jobs: int) -> None:
             while time.monotonic() < end:
                 imports += 1
                 # Ids that the store does not have.
-                (site.scratch / "more.psv").write_bytes(
+                Path("more.psv").write_bytes(
                     re.sub(rb"(?m)^(\d[^|]*)\|", b"%d\\1|%d" % (imports + 10, imports + 10), export)
                 )
                 site.run("ingest more.psv")
@@ -204,23 +128,23 @@ def crowd(site: Site, jobs: int) -> None:
     print("|--:|--:|--:|--:|--:|--:|--:|")
     print(
         f"| {CLIENTS} | {imports} | {len(answers)} | {dict(failures) or 0} | {statistics.median(seconds):.2f} "
-        f"| {max(seconds):.2f} | {site.peak_mib()} |",
+        f"| {max(seconds):.2f} | {service.peak_mib()} |",
         flush=True,
     )
 
 
-def scheduler(site: Site) -> None:
+def scheduler(site: Site, service: Service, tokens: Tokens) -> None:
     site.run("accounts add bench")
     site.run(f"accounts add bench --user {pwd.getpwuid(os.getuid()).pw_name}")
 
     def row(label: str) -> None:
         submissions, starts = [], []
         for _ in range(9):
-            with tempfile.NamedTemporaryFile("r", dir=site.scratch) as mark:
+            with tempfile.NamedTemporaryFile("r", dir=Path.cwd()) as mark:
                 began = time.time()
                 line = f"sbatch -A bench -p bench --mem 64M -t 1 -o /dev/null --wrap 'date +%s.%N >{mark.name}'"
-                submissions.append(timed(partial(site.run, line)))
-                while site.run("squeue -h -p bench"):
+                submissions.append(1000 * site.run(line).seconds)
+                while site.text("squeue -h -p bench"):
                     time.sleep(0.02)
                 starts.append(1000 * (float(mark.read()) - began))
         figures = f"{statistics.median(submissions):.0f} | {statistics.median(starts):.0f} | {max(starts):.0f}"
@@ -229,7 +153,9 @@ def scheduler(site: Site) -> None:
     print("\n| Scheduler | `sbatch` ms | To the job's first line, ms | Slowest, ms |\n|---|--:|--:|--:|")
     row("Alone")
     # Stopping the service ends the query.
-    query = threading.Thread(target=site.get, args=("staff", f"/api/v1/sql?query={quote(HEAVY_QUERY)}"), daemon=True)
+    query = threading.Thread(
+        target=service.status, args=(tokens["staff"], f"/api/v1/sql?query={quote(HEAVY_QUERY)}"), daemon=True
+    )
     query.start()
     time.sleep(1)
     row("Beside a heavy query")
@@ -242,14 +168,14 @@ def main() -> None:
         sys.exit(__doc__)
     jobs = int(sys.argv[2]) if sys.argv[2:] else 1_000_000
     with tempfile.TemporaryDirectory() as scratch:
-        site = Site(Path(sys.argv[1]).resolve(), Path(scratch))
-        site.fill(jobs)
-        with site.serving():
-            site.wait_until_quiet()
-            pages(site)
-            crowd(site, jobs)
-            site.wait_until_quiet()
-            scheduler(site)
+        site = Site(str(Path(sys.argv[1]).resolve()), Path(scratch))
+        os.chdir(scratch)
+        tokens = fill(site, jobs)
+        with site.serving() as service:
+            pages(site, service, tokens)
+            crowd(site, service, tokens, jobs)
+            service.wait_until_quiet()
+            scheduler(site, service, tokens)
 
 
 if __name__ == "__main__":

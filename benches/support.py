@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from accounting import Site, Timing, median, mib_on_disk, once
+from parts import Site, Timing, duckdb, median, mib_on_disk
 
 NODES = 1500
 CLUSTER = f"""timezone = "UTC"
@@ -41,10 +41,6 @@ COPY (SELECT JobID, avg(cpus_busy) / 40 AS busy, max(memory_used_mib) AS memory
       FROM read_csv('jobs.psv', delim = '|') JOIN 'samples.parquet'
         ON node = NodeList AND time > "Start" AND time <= "End" GROUP BY 1) TO 'peer.csv';
 """
-
-
-def duckdb(sql: str) -> Timing:
-    return once([sys.executable, "-c", "import duckdb, sys; duckdb.execute(sys.argv[1])", sql], Path(os.devnull))
 
 
 def samples(binary: str, scratch: Path) -> None:
