@@ -98,8 +98,8 @@ pub fn load(site: &Site, context: &Context, produce: impl FnOnce(&mut Feed<'_>) 
             let (waiting, mut sink, failed) = (waiting.clone(), Sink::new(import.spool.writer(), context), &failed);
             scope.spawn(move || {
                 let read = waiting.into_iter().try_for_each(|(source, name, chunk)| {
-                    sink.begin(source, name, chunk.reader.clone());
-                    chunk.reader.read(&to_text(chunk.text), chunk.first_line, &mut sink)
+                    sink.begin(source, name.clone(), chunk.reader.clone());
+                    chunk.reader.read(&to_text(chunk.text), chunk.first_line, &mut sink).map_err(|error| error.at(name))
                 });
                 failed.fetch_or(read.is_err(), Ordering::Relaxed);
                 read.and_then(|()| sink.finish())

@@ -35,7 +35,8 @@ fn entry(line: &str, now: Timestamp) -> Option<(&str, Timestamp, Option<i64>, &s
         .and_then(|(bytes, path)| Some((digits(bytes)?, path)))
         .map_or((None, rest), |(bytes, path)| (Some(bytes), path));
     let used = match used.parse::<f64>() {
-        Ok(days @ 0.0..OLDEST_DAYS) => now - Seconds((days * Seconds::DAY.0 as f64) as i64),
+        Ok(number) if !number.is_finite() => return None,
+        Ok(days) if days.abs() < OLDEST_DAYS => now - Seconds((days * Seconds::DAY.0 as f64) as i64),
         Ok(seconds) => Timestamp(seconds as i64),
         Err(_) => crate::model::Zone::UTC.midnight(sheet::date(used, None).ok()?),
     };

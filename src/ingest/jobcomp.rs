@@ -59,16 +59,12 @@ pub fn recognize(head: &str, context: &Context) -> Result<Option<(Arc<dyn Reader
 /// A value runs up to the next known key. A job's name may imitate any key, so it runs up to the last `JobState`.
 fn pairs(mut text: &str) -> Vec<(&str, &str)> {
     let begins_pair = |rest: &str| {
-        rest.split_once('=')
-            .is_some_and(|(key, _)| KEYS.iter().any(|(known, _)| *known == key) || OTHER_KEYS.contains(&key))
+        let mut keys = KEYS.iter().map(|(key, _)| key).chain(&OTHER_KEYS);
+        keys.any(|key| rest.strip_prefix(key).is_some_and(|rest| rest.starts_with('=')))
     };
     let mut pairs = Vec::new();
     while let Some((key, rest)) = text.split_once('=') {
-        let next_key = || {
-            rest.match_indices(' ')
-                .map(|(at, _)| at)
-                .find(|at| begins_pair(rest.get(at + 1..rest.len().min(at + 24)).unwrap_or_default()))
-        };
+        let next_key = || rest.match_indices(' ').map(|(at, _)| at).find(|at| begins_pair(&rest[at + 1..]));
         let end = if key == "Name" { rest.rfind(" JobState=") } else { next_key() }.unwrap_or(rest.len());
         pairs.push((key, &rest[..end]));
         text = rest[end..].trim_start();

@@ -100,7 +100,7 @@ impl<'a> Sink<'a> {
             _ if named => Ok(None),
             (None, [only]) => Ok(Some(only)),
             (None, several) => {
-                let problem = format!("{}: the records name no cluster, and there are several", self.name);
+                let problem = "the records name no cluster, and there are several";
                 Err(Error::input(problem, format!("add --cluster with one of {}", several.join(", "))))
             }
         }

@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use super::Context;
 use super::chunks::Reader;
 use super::sink::Sink;
-use crate::model::{Result, Timestamp, Zone};
+use crate::model::{Error, Result, Timestamp, Zone};
 use crate::site::sheet::{self, Headings, Sheet, Upload, size};
 use crate::store::storage::{Amount, GROUP, PROJECT, Reading, USER};
 
@@ -298,7 +298,9 @@ impl Report {
 fn json_as_table(text: &str) -> Result<String> {
     const KEYS: [&str; 7] =
         ["user", "mountpoint", "logical_usage", "soft_threshold", "hard_threshold", "file_count", "dt"];
-    let objects: Vec<serde_json::Value> = serde_json::from_str(text)?;
+    let objects: Vec<serde_json::Value> = serde_json::from_str(text).map_err(|error| {
+        Error::input(format!("the JSON is cut off or damaged: {error}"), "export it again; nothing was loaded")
+    })?;
     let cell = |value: &serde_json::Value| {
         format!("\"{}\"", value.as_str().map_or_else(|| value.to_string(), |text| text.replace('"', "\"\"")))
     };
@@ -319,10 +321,7 @@ impl Reader for Report {
 
     fn read(&self, text: &str, first_line: usize, sink: &mut Sink<'_>) -> Result<()> {
         if first_line > 1 {
-            return Err(crate::model::Error::input(
-                "a storage report is over 16 MiB long",
-                "split it into several files",
-            ));
+            return Err(Error::input("a storage report is over 16 MiB long", "split it into several files"));
         }
         let found = match self.style {
             Style::DiskUsage => self.disk_usage(text),

@@ -5,41 +5,56 @@ use std::fmt::Write;
 use super::units::digits;
 
 /// More hosts than any cluster has.
-pub const MAX_HOSTS: usize = 1 << 20;
+const MAX_HOSTS: usize = 1 << 20;
+/// What all the names of one list may take, since a short pattern can stand for a great deal of text.
+const MAX_BYTES: usize = 32 * MAX_HOSTS;
 
-/// Every host in the list, or `None` if it is malformed or names more than [`MAX_HOSTS`].
+/// Every host in the list, or `None` if it is malformed or larger than any cluster.
 pub fn expand(list: &str) -> Option<Vec<String>> {
     let mut depth = 0;
     let between_hosts = |c: char| {
         depth += i32::from(c == '[') - i32::from(c == ']');
         depth == 0 && (c == ',' || c == ' ')
     };
-    let mut hosts = Vec::new();
+    let (mut hosts, mut bytes_left) = (Vec::new(), MAX_BYTES);
     for pattern in list.split(between_hosts).filter(|pattern| !pattern.is_empty()) {
-        hosts.extend(expand_pattern(pattern, MAX_HOSTS - hosts.len())?);
+        expand_pattern(pattern, &mut hosts, &mut bytes_left)?;
     }
     Some(hosts)
 }
 
-fn expand_pattern(mut pattern: &str, room: usize) -> Option<Vec<String>> {
-    let mut hosts = vec![String::new()];
+fn expand_pattern(mut pattern: &str, hosts: &mut Vec<String>, bytes_left: &mut usize) -> Option<()> {
+    // The text before each pair of brackets, and the numbers between them with their widths.
+    let (mut parts, mut count, room) = (Vec::new(), 1, MAX_HOSTS - hosts.len());
     while let Some((prefix, rest)) = pattern.split_once('[') {
         let (ranges, rest) = rest.split_once(']')?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
             let (low, high) = range.split_once('-').unwrap_or((range, range));
             let (first, last) = (digits(low)?, digits(high)?);
-            let count = usize::try_from(last - first).ok()? + 1;
-            if (numbers.len() + count).checked_mul(hosts.len())? > room {
+            if (numbers.len() + usize::try_from(last - first).ok()? + 1).checked_mul(count)? > room {
                 return None;
             }
-            numbers.extend((first..=last).map(|number| format!("{prefix}{number:0width$}", width = low.len())));
+            numbers.extend((first..=last).map(|number| (number, low.len())));
         }
-        hosts = hosts.iter().flat_map(|host| numbers.iter().map(move |number| format!("{host}{number}"))).collect();
-        pattern = rest;
+        (count, pattern) = (count * numbers.len(), rest);
+        parts.push((prefix, numbers));
     }
-    hosts.iter_mut().for_each(|host| host.push_str(pattern));
-    (hosts.len() <= room && !pattern.contains(']')).then_some(hosts)
+    if count > room || pattern.contains(']') {
+        return None;
+    }
+    for index in 0..count {
+        let (mut host, mut stride) = (String::new(), count);
+        for (prefix, numbers) in &parts {
+            stride /= numbers.len();
+            let (number, width) = numbers[index / stride % numbers.len()];
+            let _ = write!(host, "{prefix}{number:0width$}");
+        }
+        host.push_str(pattern);
+        *bytes_left = bytes_left.checked_sub(host.len())?;
+        hosts.push(host);
+    }
+    Some(())
 }
 
 /// The first host of a list, without expanding the rest.

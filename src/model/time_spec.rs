@@ -19,7 +19,7 @@ pub fn parse(text: &str, zone: Zone, now: Timestamp, direction: Direction) -> Op
             .filter(|instant| Timestamp::EPOCH <= *instant && *instant <= Timestamp::MAX);
     }
     if let Some(seconds) = text.strip_prefix("uts") {
-        return digits(seconds).map(Timestamp);
+        return digits(seconds).map(Timestamp).filter(|instant| *instant <= Timestamp::MAX);
     }
     let today = zone.date(now);
     let (day, rest) =

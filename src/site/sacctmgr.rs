@@ -42,8 +42,7 @@ pub fn parse_shares(text: &str) -> Result<Option<u32>> {
 }
 
 pub fn parse(text: &str, name: &str) -> Result<Export> {
-    let lines =
-        text.split(['\n']).map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let lines = text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let mut export = Export::default();
     let (mut parent, mut header) = (ROOT.to_owned(), None);
     for (position, (index, line)) in lines.enumerate() {

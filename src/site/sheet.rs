@@ -129,8 +129,11 @@ impl Sheet {
                 .into_records()
                 .flatten()
         };
+        let spellings: Vec<(String, &str)> =
+            headings.iter().flat_map(|names| names.iter().map(|name| (plain(name), names[0]))).collect();
         let column_of = |heading: &str| {
-            headings.iter().find(|names| names.iter().any(|name| plain(name) == plain(heading))).map(|names| names[0])
+            let heading = plain(heading);
+            spellings.iter().find(|(spelling, _)| *spelling == heading).map(|(_, column)| *column)
         };
         let headers = b",;\t|".iter().flat_map(|delimiter| {
             records(*delimiter)
@@ -170,7 +173,14 @@ impl Sheet {
             header.iter().find(|heading| column_of(heading) == Some(headings[0][0])).map(plain).unwrap_or_default();
         let mut sheet =
             Self { first_heading, name: upload.name.clone(), rows: Vec::new(), ignored, problems: Vec::new() };
-        let line_of = |record: &csv::StringRecord| record.position().map_or(0, csv::Position::line);
+        // A record's position is where the one before it ended, which is above any blank lines.
+        let line_of = |record: &csv::StringRecord| {
+            record.position().map_or(0, |position| {
+                let blanks = upload.text.as_bytes().iter().skip(position.byte() as usize);
+                let blanks = blanks.take_while(|byte| b"\r\n".contains(byte));
+                position.line() + blanks.filter(|byte| **byte == b'\n').count() as u64
+            })
+        };
         if let Some(twice) =
             columns.iter().enumerate().find_map(|(index, column)| column.filter(|_| columns[..index].contains(column)))
         {
@@ -231,7 +241,7 @@ pub fn date(text: &str, order: Option<DateOrder>) -> Result<NaiveDate, &'static 
     let parse = |formats: &[&str]| {
         let whole_date = |(date, rest): (NaiveDate, &str)| {
             Some(date).filter(|date| {
-                chrono::Datelike::year(date) > 1900
+                (1901..=9999).contains(&chrono::Datelike::year(date))
                     && (rest.is_empty() || rest.starts_with([' ', 'T']) && rest.contains(':'))
             })
         };

@@ -174,10 +174,11 @@ fn node_group(pairs: &Pairs) -> Result<NodeGroup> {
     for gres in pairs.text("gres").unwrap_or_default().split(',') {
         let mut parts: Vec<&str> =
             gres.split('(').next().unwrap_or_default().split(':').filter(|part| *part != "no_consume").collect();
-        if parts[0] == "gpu" {
+        if parts.first() == Some(&"gpu") {
             let cards = parts.last().and_then(|last| last.parse::<u32>().ok());
             parts.truncate(parts.len() - usize::from(cards.is_some()));
-            gpus.insert(parts.get(1).copied().unwrap_or(UNTYPED_GPU).to_owned(), cards.unwrap_or(1));
+            let total: &mut u32 = gpus.entry(parts.get(1).copied().unwrap_or(UNTYPED_GPU).to_owned()).or_default();
+            *total = total.saturating_add(cards.unwrap_or(1));
         }
     }
     let features = ["features", "feature", "availablefeatures"].iter().find_map(|key| pairs.text(key));

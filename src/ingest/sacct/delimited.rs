@@ -1,7 +1,8 @@
 //! Rows with a delimiter: `sacct -P`, and the same saved again as CSV or TSV.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
+use std::io::{Cursor, SeekFrom};
 
 use super::align::{Aligner, Alignment, MAX_EXTRA_PIECES, may_hold_line_breaks};
 use super::cells::Cells;
@@ -14,6 +15,8 @@ use crate::model::sacct_column::Form;
 
 /// The most lines that one row may spread over.
 const MAX_ROW_LINES: usize = 10_000;
+/// The same for a row that starts among lines that were searched in vain, so that bad lines cost little each.
+const MAX_RETRIED_LINES: usize = 8;
 
 /// Finds a one-byte delimiter eight bytes at a time, since cells are too short for a search to pay.
 #[inline]
@@ -42,6 +45,8 @@ struct Rows<'a> {
     delimiter: &'a str,
     /// Whether the file has been through a spreadsheet, which quotes cells. sacct never does.
     quoting: bool,
+    /// Making one costs more than reading a row, so it is kept.
+    csv: RefCell<Option<csv::Reader<Cursor<Vec<u8>>>>>,
     chunk: &'a str,
     /// The names that the chunk's plain rows have in each column, for settling a doubtful row.
     usual_names: OnceCell<HashSet<(usize, &'a str)>>,
@@ -50,7 +55,7 @@ struct Rows<'a> {
 impl<'a> Rows<'a> {
     fn new(dump: &'a Dump, delimiter: &'a str, chunk: &'a str) -> Self {
         let quoting = matches!(delimiter, "," | ";" | "\t") || delimiter.len() == 1 && dump.heading.starts_with('"');
-        Self { dump, delimiter, quoting, chunk, usual_names: OnceCell::new() }
+        Self { dump, delimiter, quoting, csv: RefCell::default(), chunk, usual_names: OnceCell::new() }
     }
 
     fn slots(&self) -> &'a [Slot] {
@@ -59,11 +64,15 @@ impl<'a> Rows<'a> {
 
     fn quoted(&self, text: &str) -> Option<csv::StringRecord> {
         let balanced = text.matches('"').count().is_multiple_of(2);
-        let mut records = csv::ReaderBuilder::new()
-            .has_headers(false)
-            .delimiter(self.delimiter.as_bytes()[0])
-            .from_reader(text.as_bytes())
-            .into_records();
+        let mut kept = self.csv.borrow_mut();
+        let reader = kept.get_or_insert_with(|| {
+            let mut builder = csv::ReaderBuilder::new();
+            builder.has_headers(false).flexible(true).delimiter(self.delimiter.as_bytes()[0]);
+            builder.from_reader(Cursor::default())
+        });
+        text.as_bytes().clone_into(reader.get_mut().get_mut());
+        reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;
+        let mut records = reader.records();
         records.next()?.ok().filter(|record| balanced && record.len() == self.slots().len() && records.next().is_none())
     }
 
@@ -165,6 +174,7 @@ impl<'a> Rows<'a> {
             .filter_map(|(slot, piece)| if let Slot::Known(column) = slot { Some((*column, piece)) } else { None });
         line.contains(self.delimiter)
             && values.any(|(column, piece)| {
+                let piece = if self.quoting { piece.trim_matches('"') } else { piece };
                 matches!(column.form, Form::JobId | Form::RawId)
                     && !piece.is_empty()
                     && cells.set(column, piece).is_ok()
@@ -189,7 +199,7 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
     let ends_in_free_text = rows.slots().last().is_some_and(may_hold_line_breaks);
     let (mut cells, mut probe, mut pieces, mut probe_pieces) = (dump.cells(), dump.cells(), Vec::new(), Vec::new());
 
-    let (mut first, mut step_zero) = (0, StepZero::default());
+    let (mut first, mut searched, mut step_zero) = (0, 0, StepZero::default());
     while first < count {
         let mut outcome = rows.read(&mut cells, lines(first, first), &mut pieces, true);
         let mut last = first;
@@ -201,8 +211,10 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
             && (pieces.len() < rows.slots().len() || rows.quoting || rows.slots().iter().any(may_hold_line_breaks))
         {
             // A value with line breaks: take lines until they make a row, but never a line that is a row by itself.
+            let is_fresh = first >= searched || rows.begins_row(&mut probe, lines(first, first));
             let mut attempts = 0;
-            for next in first + 1..count.min(first + MAX_ROW_LINES) {
+            for next in first + 1..count.min(first + if is_fresh { MAX_ROW_LINES } else { MAX_RETRIED_LINES }) {
+                searched = searched.max(next);
                 let line = lines(next, next);
                 if !line.contains(delimiter) && !line.contains('"') {
                     continue;
@@ -223,20 +235,15 @@ pub fn read(dump: &Dump, delimiter: &str, chunk: &str, first_line: usize, sink: 
             }
         }
         if outcome.is_ok() && ends_in_free_text {
-            let continues = |next: &usize| {
-                !rows.begins_row(&mut probe, lines(*next, *next)) && !lines(*next, *next).starts_with("sacct: ")
-            };
-            let mut further: Vec<usize> = (last + 1..count.min(first + MAX_ROW_LINES)).take_while(continues).collect();
             // A line with as many cells as a row is a row, however bad.
-            further.truncate(
-                further
-                    .iter()
-                    .position(|next| {
-                        2 * lines(*next, *next).matches(delimiter).count() + 1 >= rows.slots().len().max(4)
-                    })
-                    .unwrap_or(further.len()),
-            );
-            if let Some(end) = further.into_iter().rfind(|next| !is_noise(lines(*next, *next))) {
+            let continues = |next: &usize| {
+                let line = lines(*next, *next);
+                !rows.begins_row(&mut probe, line)
+                    && !line.starts_with("sacct: ")
+                    && 2 * line.matches(delimiter).count() + 1 < rows.slots().len().max(4)
+            };
+            let further = (last + 1..count.min(first + MAX_ROW_LINES)).take_while(continues);
+            if let Some(end) = further.filter(|next| !is_noise(lines(*next, *next))).last() {
                 let joined = rows.read(&mut probe, lines(first, end), &mut pieces, false);
                 if joined.is_ok() {
                     std::mem::swap(&mut cells, &mut probe);
