@@ -75,6 +75,11 @@ impl Usage {
         self.at
     }
 
+    /// How many associations have any.
+    pub(super) fn len(&self) -> usize {
+        self.amounts.count()
+    }
+
     /// Lets time pass. It never goes back.
     pub fn advance(&mut self, to: Timestamp) {
         self.at = self.at.max(to);

@@ -4,20 +4,16 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::history::{Moment, moment};
+use super::trend::{HISTORY_DAYS, PACE_DAYS, Trend, trend};
 use super::{Decay, ShareTree, Standing};
 use crate::db::Connection;
-use crate::model::{Error, Period, Result, Seconds, Table, Timestamp};
+use crate::model::{Error, Period, Result, Seconds, Table, Timestamp, Zone};
 use crate::row;
 use crate::site::Cluster;
 use crate::site::accounts::AssociationKey;
 use crate::site::settings::Algorithm;
 use crate::store::Snapshot;
 
-const HISTORY_DAYS: i64 = 28;
-const HISTORY_POINTS: i64 = 15;
-/// Everyone's pace is taken from this much recent history.
-const PACE_DAYS: i64 = 14;
 const FORECAST_DAYS: i64 = 365;
 const FORECAST_STEP: Seconds = Seconds(3_600);
 
@@ -133,7 +129,7 @@ impl<'a> Case<'a> {
         users
     }
 
-    /// How long until `position` is within its share, if its competitors keep their pace and it keeps `own_pace` of its own.
+    /// How long until `position` is within its share, if the others keep their pace and it keeps `own_pace` of its own.
     fn recovery(&self, position: usize, pace: &ShareTree, own_pace: f64, decay: Decay) -> Option<Seconds> {
         let pace_of = |position: usize| {
             pace.position(&self.at(position).association.key).map_or(0.0, |found| pace.standings[found].usage)
@@ -149,20 +145,51 @@ impl<'a> Case<'a> {
             own_then <= own.level_shares * (own_then + others * left + others_pace * fresh)
         })
     }
+
+    fn level_in_words(&self, level: usize) -> String {
+        let standing = self.at(level);
+        let verdict = match self.is_over(level) {
+            _ if standing.level_shares == 0.0 => "with no shares, it comes last there however little it uses",
+            true => "over its share",
+            false => "within its share",
+        };
+        let (share, used, among) = (percent(standing.level_shares), percent(self.used(level)), self.among(level));
+        format!("  {} has a share of {share} of {among} and has lately used {used}: {verdict}.\n", name(standing))
+    }
+
+    fn no_cause_in_words(&self) -> &'static str {
+        if self.path.iter().any(|level| self.at(*level).level_shares == 0.0) {
+            return "\nOnly staff can change that, by giving it shares.\n";
+        }
+        "\nNo level is over its share, so nothing is holding these jobs back; \
+         those who rank higher have used still less of theirs.\n"
+    }
+
+    /// `charging` is what each association's running jobs add in a second.
+    fn cause_in_words(&self, level: usize, heaviest: &[(&str, f64)], charging: &[(AssociationKey, f64)]) -> String {
+        let mut text = format!("\nWhat weighs most is {}'s use of {}.", name(self.at(level)), self.among(level));
+        if !self.at(level).association.key.is_user() {
+            let parts = Vec::from_iter(heaviest.iter().map(|(user, part)| format!("{user} ({})", percent(*part))));
+            text += &format!(" Most of it is the jobs of {}.", parts.join(", "));
+        }
+        let is_below = |key: &AssociationKey| self.tree.position(key).is_some_and(|found| self.is_below(found, level));
+        let running: f64 = charging.iter().filter(|(key, _)| is_below(key)).map(|(_, rate)| rate).sum();
+        if running > 0.0 {
+            text += &format!(" Jobs running now add {running:.0} billing units a second.");
+        }
+        text
+    }
 }
 
-/// A tree whose usage is each association's mean charge a second over the last [`PACE_DAYS`].
-fn pace(snapshot: &Snapshot, db: &Connection, cluster: &Cluster, now: Timestamp) -> Result<ShareTree> {
-    let mut undecayed = cluster.clone();
-    (undecayed.fairshare.half_life, undecayed.fairshare.reset) = (Seconds(0), Default::default());
-    let span = Seconds::DAY * PACE_DAYS;
-    let at = |instant| moment(snapshot, db, &undecayed, instant, [&[], &[]]);
-    let (earlier, later) = (at(now - span)?, at(now)?);
-    let per_second = |moment: &Moment, sign: f64| {
-        moment.usage.amounts().into_iter().map(move |(key, amount)| (key, sign * amount / span.0 as f64))
-    };
-    let amounts: Vec<_> = per_second(&later, 1.0).chain(per_second(&earlier, -1.0)).collect();
-    Ok(ShareTree::new(later.accounts, &amounts, &undecayed.fairshare))
+fn forecast_in_words(group: &str, forecast: [Option<Seconds>; 2], zone: Zone, now: Timestamp) -> String {
+    let [stopped, carrying_on] = forecast.map(|span| match span {
+        Some(span) => format!("is back within its share in about {}, on {}", in_words(span), zone.date(now + span)),
+        None => "stays over its share".to_owned(),
+    });
+    format!(
+        "\n\nSupposing that the others keep their pace of the last {PACE_DAYS} days:\n  \
+         if {group} stops now, it {stopped};\n  if it carries on, it {carrying_on}.\n"
+    )
 }
 
 pub fn explain(
@@ -173,11 +200,7 @@ pub fn explain(
     user: &str,
     account: Option<&str>,
 ) -> Result<Explanation> {
-    let tree_at = |instant| {
-        let moment = moment(snapshot, db, cluster, instant, [&[], &[]])?;
-        Ok((instant, ShareTree::new(moment.accounts, &moment.usage.amounts(), &cluster.fairshare), moment.rates))
-    };
-    let (_, tree, charging) = tree_at(now)?;
+    let Trend { tree, history, pace, charging } = trend(snapshot, db, cluster, now, user)?;
     let wanted = |key: &AssociationKey| key.user == user && account.is_none_or(|account| key.account == account);
     let own: Vec<usize> =
         (0..tree.standings.len()).filter(|position| wanted(&tree.standings[*position].association.key)).collect();
@@ -188,9 +211,7 @@ pub fn explain(
             "name a user, as in `coreyear fairshare NAME`; `coreyear sshare -a` lists them",
         ));
     }
-    let step = Seconds(Seconds::DAY.0 * HISTORY_DAYS / (HISTORY_POINTS - 1));
-    let history = (0..HISTORY_POINTS).rev().map(|back| tree_at(now - step * back)).collect::<Result<Vec<_>>>()?;
-    let (pace, decay, zone) = (pace(snapshot, db, cluster, now)?, Decay::new(&cluster.fairshare), snapshot.zone());
+    let (decay, zone) = (Decay::new(&cluster.fairshare), snapshot.zone());
     let users = || tree.standings.iter().filter(|standing| standing.association.key.is_user());
 
     let (mut text, mut histories) = (String::new(), Vec::new());
@@ -214,46 +235,17 @@ pub fn explain(
             standing.factor,
             users().count()
         );
-        for level in &case.path {
-            let verdict = match case.is_over(*level) {
-                _ if case.at(*level).level_shares == 0.0 => {
-                    "with no shares, it comes last there however little it uses"
-                }
-                true => "over its share",
-                false => "within its share",
-            };
-            let (share, used) = (percent(case.at(*level).level_shares), percent(case.used(*level)));
-            let _ = writeln!(
-                text,
-                "  {} has a share of {share} of {} and has lately used {used}: {verdict}.",
-                name(case.at(*level)),
-                case.among(*level)
-            );
-        }
+        text.extend(case.path.iter().map(|level| case.level_in_words(*level)));
         let deciding = case.deciding(cluster.fairshare.algorithm);
         let heaviest = deciding.map(|level| case.heaviest(level)).unwrap_or_default();
         let forecast = [0.0, 1.0].map(|own_pace| case.recovery(deciding?, &pace, own_pace, decay));
-        match deciding {
-            None if case.path.iter().any(|level| case.at(*level).level_shares == 0.0) => text.push_str("\nOnly staff can change that, by giving it shares.\n"),
-            None => text.push_str("\nNo level is over its share, so nothing is holding these jobs back; those who rank higher have used still less of theirs.\n"),
+        text += &match deciding {
+            None => case.no_cause_in_words().to_owned(),
             Some(level) => {
-                let group = name(case.at(level));
-                let _ = write!(text, "\nWhat weighs most is {group}'s use of {}.", case.among(level));
-                if !case.at(level).association.key.is_user() {
-                    let parts: Vec<String> = heaviest.iter().map(|(user, part)| format!("{user} ({})", percent(*part))).collect();
-                    let _ = write!(text, " Most of it is the jobs of {}.", parts.join(", "));
-                }
-                let running: f64 = charging.iter().filter(|(key, _)| tree.position(key).is_some_and(|found| case.is_below(found, level))).map(|(_, rate)| rate).sum();
-                if running > 0.0 {
-                    let _ = write!(text, " Jobs running now add {running:.0} billing units a second.");
-                }
-                let when = |span: Option<Seconds>| {
-                    span.map_or_else(|| "stays over its share".to_owned(), |span| format!("is back within its share in about {}, on {}", in_words(span), zone.date(now + span)))
-                };
-                let _ = writeln!(text, "\n\nSupposing that the others keep their pace of the last {PACE_DAYS} days:");
-                let _ = writeln!(text, "  if {group} stops now, it {};\n  if it carries on, it {}.", when(forecast[0]), when(forecast[1]));
+                let cause = case.cause_in_words(level, &heaviest, &charging);
+                cause + &forecast_in_words(name(case.at(level)), forecast, zone, now)
             }
-        }
+        };
         if cluster.fairshare.half_life > Seconds(0) {
             let _ = writeln!(
                 text,
@@ -261,7 +253,9 @@ pub fn explain(
                 in_words(cluster.fairshare.half_life)
             );
         }
-        let factors = history.iter().map(|(instant, then, _)| (zone.date(*instant), then.factor(key))).collect();
+        let factor_in =
+            |then: &[(AssociationKey, f64)]| then.iter().find(|(own, _)| own == key).map(|(_, factor)| *factor);
+        let factors = history.iter().map(|(instant, then)| (zone.date(*instant), factor_in(then))).collect();
         let past = History { account: key.account.clone(), factors };
         let _ = writeln!(text, "{}\n", past.as_bars());
         histories.push(past);

@@ -9,7 +9,7 @@ use super::{Decay, Rates, ShareTree, Standing, Usage};
 use crate::db::Connection;
 use crate::model::run::{HELD_FIELDS, held_counts};
 use crate::model::{Field, FieldSet, Period, Record, Result, Run, Seconds, Summary, Tally, Timestamp, tres};
-use crate::site::accounts::{self, Accounts, AssociationKey, ROOT};
+use crate::site::accounts::{self, Accounts, ROOT};
 use crate::site::settings::Algorithm;
 use crate::site::{Cluster, hardware};
 use crate::store::{Fold, Part, Snapshot, events};
@@ -24,8 +24,6 @@ struct Accrued {
     by_tres: Vec<Usage>,
     /// The seconds of each of `Accrual::tres` that running jobs may still use.
     remaining: Tally<Vec<f64>>,
-    /// What each association is being charged a second.
-    rates: Tally<f64>,
 }
 
 impl Summary for Accrued {
@@ -33,14 +31,58 @@ impl Summary for Accrued {
         self.billing.absorb(other.billing);
         self.by_tres.absorb(other.by_tres);
         self.remaining.absorb(other.remaining);
-        self.rates.absorb(other.rates);
+    }
+}
+
+/// Says what each job is charged, and to whom.
+#[derive(Serialize)]
+pub(super) struct Tariff {
+    pub decay: Decay,
+    rates: Rates,
+    by_partition: bool,
+}
+
+pub(super) struct Charge<'a> {
+    /// The account, the user and the partition.
+    pub names: [&'a str; 3],
+    pub rate: f64,
+    pub period: Period,
+    pub held: Period,
+}
+
+impl Tariff {
+    pub const FIELDS: FieldSet =
+        FieldSet::of(&[Field::Account, Field::User, Field::Partition, Field::Qos, Field::Start])
+            .with(Run::PRESUMED_FIELDS)
+            .with(HELD_FIELDS);
+
+    pub fn new(snapshot: &Snapshot, db: &Connection, cluster: &Cluster, accounts: &Accounts) -> Result<Self> {
+        Ok(Self {
+            decay: Decay::new(&cluster.fairshare),
+            rates: Rates::new(cluster, &accounts::qos(db, &cluster.name)?, snapshot.zone()),
+            by_partition: accounts.associations.iter().any(|association| !association.key.partition.is_empty()),
+        })
+    }
+
+    /// Of a job that had started by the instant.
+    pub fn charge<'a>(&self, job: &'a Record, at: Timestamp) -> Option<Charge<'a>> {
+        // A second's grace makes a job that is still running reach past the instant.
+        let held = Run::presumed(job, at + Seconds(1)).filter(|run| run.held.start <= at)?.held;
+        let text = |field| job.text(field).unwrap_or_default();
+        let partition = if self.by_partition { text(Field::Partition) } else { "" };
+        // As in Slurm, a suspended job goes on being charged.
+        let start = job.time(Field::Start).map_or(held.start, |first| first.max(held.start - RECHARGED_AT_RESIZE));
+        Some(Charge {
+            names: [job.text(Field::Account).unwrap_or(ROOT), text(Field::User), partition],
+            rate: self.rates.of(text(Field::Partition), text(Field::Qos), held.start, held_counts(job)),
+            period: Period { start, ..held },
+            held,
+        })
     }
 }
 
 struct Accrual<'a> {
-    decay: Decay,
-    rates: Rates,
-    by_partition: bool,
+    tariff: Tariff,
     /// From the last reset to the instant asked about.
     period: Period,
     tres: &'a [String],
@@ -51,13 +93,11 @@ impl Fold for Accrual<'_> {
     type Sum = Accrued;
 
     fn fields(&self) -> FieldSet {
-        FieldSet::of(&[Field::Account, Field::User, Field::Partition, Field::Qos, Field::Start])
-            .with(Run::PRESUMED_FIELDS)
-            .with(HELD_FIELDS)
+        Tariff::FIELDS
     }
 
     fn inputs(&self) -> impl Serialize {
-        (self.decay, &self.rates, self.by_partition, self.decayed_tres)
+        (&self.tariff, self.decayed_tres)
     }
 
     fn is_settled(&self, part: &Part) -> bool {
@@ -65,35 +105,18 @@ impl Fold for Accrual<'_> {
     }
 
     fn empty(&self) -> Accrued {
-        let usage = Usage::new(self.decay, Timestamp::EPOCH);
-        Accrued {
-            by_tres: vec![usage.clone(); self.decayed_tres.len()],
-            billing: usage,
-            remaining: Tally::default(),
-            rates: Tally::default(),
-        }
+        let usage = Usage::new(self.tariff.decay, Timestamp::EPOCH);
+        Accrued { by_tres: vec![usage.clone(); self.decayed_tres.len()], billing: usage, remaining: Tally::default() }
     }
 
     fn add(&self, sum: &mut Accrued, job: &Record) {
         let at = self.period.end;
-        // A second's grace makes a job that is still running reach past the instant.
-        let Some(run) = Run::presumed(job, at + Seconds(1)).filter(|run| run.held.start <= at) else { return };
-        let text = |field| job.text(field).unwrap_or_default();
-        let names = [
-            job.text(Field::Account).unwrap_or(ROOT),
-            text(Field::User),
-            if self.by_partition { text(Field::Partition) } else { "" },
-        ];
-        let rate = self.rates.of(text(Field::Partition), text(Field::Qos), run.held.start, held_counts(job));
+        let Some(Charge { names, rate, period, held }) = self.tariff.charge(job, at) else { return };
         let count = |name: &String| {
-            held_counts(job)
-                .find(|(held, _)| held == name)
-                .map_or(0.0, |(_, count)| count as f64 * self.rates.usage_factor(text(Field::Qos)))
+            let factor = self.tariff.rates.usage_factor(job.text(Field::Qos).unwrap_or_default());
+            held_counts(job).find(|(held, _)| held == name).map_or(0.0, |(_, count)| count as f64 * factor)
         };
-        // As in Slurm, a suspended job goes on being charged.
-        let start =
-            job.time(Field::Start).map_or(run.held.start, |first| first.max(run.held.start - RECHARGED_AT_RESIZE));
-        let charged = Period { start, ..run.held }.within(self.period);
+        let charged = period.within(self.period);
         if charged.length() > Seconds(0) {
             sum.billing.accrue(names, rate, charged);
             sum.by_tres
@@ -101,25 +124,23 @@ impl Fold for Accrual<'_> {
                 .zip(self.decayed_tres)
                 .for_each(|(usage, name)| usage.accrue(names, count(name), charged));
         }
-        if run.held.contains(at) {
+        if held.contains(at) {
             let limit = job.number(Field::TimeLimit).filter(|limit| *limit > 0).map_or(Seconds::YEAR, Seconds);
-            let left = (run.held.start + limit - at).0.max(0) as f64;
+            let left = (held.start + limit - at).0.max(0) as f64;
             sum.remaining.entry(names).absorb(self.tres.iter().map(|name| count(name) * left).collect());
-            *sum.rates.entry(names) += rate;
         }
     }
 }
 
 /// Everything that fair-share needs at one instant.
-pub(super) struct Moment {
-    pub accounts: Accounts,
-    pub usage: Usage,
-    pub rates: Vec<(AssociationKey, f64)>,
+struct Moment {
+    accounts: Accounts,
+    usage: Usage,
     by_tres: Vec<Usage>,
     remaining: Tally<Vec<f64>>,
 }
 
-pub(super) fn moment(
+fn moment(
     snapshot: &Snapshot,
     db: &Connection,
     cluster: &Cluster,
@@ -129,23 +150,15 @@ pub(super) fn moment(
     let zone = snapshot.zone();
     let accounts = crate::site::tree::at(db, snapshot.settings(), cluster, at)?;
     let accrual = Accrual {
-        decay: Decay::new(&cluster.fairshare),
-        rates: Rates::new(cluster, &accounts::qos(db, &cluster.name)?, zone),
-        by_partition: accounts.associations.iter().any(|association| !association.key.partition.is_empty()),
+        tariff: Tariff::new(snapshot, db, cluster, &accounts)?,
         period: Period { start: Decay::last_reset(&cluster.fairshare, zone, at), end: at },
         tres: tres[0],
         decayed_tres: tres[1],
     };
-    let Accrued { billing: mut usage, mut by_tres, remaining, rates } =
+    let Accrued { billing: mut usage, mut by_tres, remaining } =
         snapshot.fold(&snapshot.slices(&cluster.name, accrual.period), &accrual)?;
     by_tres.iter_mut().chain([&mut usage]).for_each(|usage| usage.advance(at));
-    Ok(Moment {
-        accounts,
-        usage,
-        rates: rates.sorted().into_iter().map(|(names, rate)| (key(&names), *rate)).collect(),
-        by_tres,
-        remaining,
-    })
+    Ok(Moment { accounts, usage, by_tres, remaining })
 }
 
 /// Every association's decayed usage at an instant, running jobs included. The snapshot's scope must be everything.

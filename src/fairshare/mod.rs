@@ -5,6 +5,7 @@ pub mod explain;
 mod history;
 mod rates;
 mod tree;
+mod trend;
 
 pub use decay::{Decay, Usage};
 pub use history::{Detail, ShareRow, Shares, shares_at, tracked_tres, usage_at};

@@ -114,6 +114,10 @@ impl<V> Tally<V> {
         self.positions.get(&key).map(|position| &self.values[*position])
     }
 
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn values_mut(&mut self) -> &mut [V] {
         &mut self.values
     }

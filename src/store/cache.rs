@@ -141,7 +141,11 @@ impl Snapshot {
         rest.extend(old.pop());
         let old_total = if old.len() >= TOTAL_FROM_FILES {
             let names: String = old.iter().map(|slice| slice.part.name.as_str()).collect();
-            kept(&self.site.directory.join(format!("cache/{key:x}")), xxh3_64(names.as_bytes()), || {
+            // Questions about the past and the present take turns, and would otherwise keep replacing each other's total.
+            let newest = self.all().iter().rfind(|slice| slice.part.cluster == old[0].part.cluster);
+            let tense =
+                if newest.map(|slice| &slice.part) == slices.last().map(|slice| &slice.part) { "" } else { ".past" };
+            kept(&self.site.directory.join(format!("cache/{key:x}{tense}")), xxh3_64(names.as_bytes()), || {
                 total(&old, of_slice)
             })?
         } else {

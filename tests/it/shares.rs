@@ -160,3 +160,26 @@ fn the_explanation_names_the_level_the_user_and_the_time_to_recover() {
     );
     assert!(site.run("fairshare ul").contains("No level is over its share"));
 }
+
+#[test]
+fn the_explanations_history_is_sshare_at_each_of_its_days() {
+    for reset in ["never", "weekly"] {
+        let mut site = TestSite::new();
+        site.now = Some("2026-01-01T06:00:00Z".to_owned());
+        let rules = format!("half_life = \"7-00:00:00\"\nreset = \"{reset}\"");
+        site.edit_settings(|text| text.replace("half_life = \"7-00:00:00\"", &rules));
+        site.load(site.run("demo --export - --jobs 400 --users 60 --days 40"));
+        let text = site.run("fairshare alder");
+        let bars: Vec<Vec<&str>> = text
+            .lines()
+            .filter(|line| line.starts_with("  202"))
+            .map(|line| line.split_whitespace().collect())
+            .collect();
+        assert!(bars.len() > 10, "{text}");
+        for bar in bars {
+            let then = site.run(&format!("sshare -nP -U alder -o FairShare --at {}T06:00:00", bar[0]));
+            let (drawn, then): (f64, f64) = (bar[bar.len() - 1].parse().unwrap(), then.trim().parse().unwrap());
+            assert!((drawn - then).abs() < 0.0051, "{reset}, {}: {drawn} is not {then}", bar[0]);
+        }
+    }
+}
