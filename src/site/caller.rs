@@ -106,6 +106,14 @@ impl Scope {
         self.is_everything() || self.covers_job_of(text(Field::User), text(Field::Account), time())
     }
 
+    /// A job that it covers has a user or an account that passes this, which is far quicker to find.
+    pub fn may_cover(&self, field: Field, name: &str) -> bool {
+        let Self::User(own, groups) = self else { return true };
+        let may_pay = if field == Field::User { People::may_pay_for_user } else { People::may_pay_for_account };
+        field == Field::User && name == own
+            || groups.iter().any(|groups| groups.pis.iter().any(|pi| may_pay(&groups.people, pi, name)))
+    }
+
     pub fn covers_job_of(&self, user: &str, account: &str, time: Timestamp) -> bool {
         let Self::User(own, groups) = self else { return true };
         let is_paid_by = |groups: &Arc<Groups>| {

@@ -26,9 +26,9 @@ impl People {
         let members = members::all(db)?;
         let mut named_accounts = HashMap::<_, Vec<_>>::new();
         for (user, member) in &members {
-            member.accounts.iter().for_each(|(account, since)| {
-                named_accounts.entry(account.clone()).or_default().push((*since, user.clone()))
-            });
+            for (account, since) in &member.accounts {
+                named_accounts.entry(account.clone()).or_default().push((*since, user.clone()));
+            }
         }
         named_accounts.values_mut().for_each(|claims| claims.sort());
         Ok(Self { named_accounts, members, rules: rules.clone() })
@@ -38,7 +38,7 @@ impl People {
         self.owner_on(account, NaiveDate::MAX)
     }
 
-    /// From the roster, or from the account's name. A name may end in `_cpu`, `_gpu` or an award's two letters, as `-ab`.
+    /// From the roster, or from the account's name. That may end in `_cpu`, `_gpu` or an award's letters, as `-ab`.
     fn owner_on<'a>(&'a self, account: &'a str, day: NaiveDate) -> Option<&'a str> {
         let names = [account, bare_name(account)];
         let in_pattern = |pattern: &String| {
@@ -64,6 +64,23 @@ impl People {
     /// The account's PI, or else the user's.
     pub fn payer<'a>(&'a self, account: &'a str, user: &str, day: NaiveDate) -> &'a str {
         self.owner_on(account, day).or_else(|| self.members.get(user)?.pi_on(day)).unwrap_or(UNASSIGNED)
+    }
+
+    /// Whether [`People::payer`] could give this PI, on any day, for the user's sake.
+    pub fn may_pay_for_user(&self, pi: &str, user: &str) -> bool {
+        let is_sponsor = |member: &Member| member.pis().any(|own| own == pi);
+        pi == user || pi == UNASSIGNED || self.members.get(user).is_some_and(is_sponsor)
+    }
+
+    /// The same, for the account's sake.
+    pub fn may_pay_for_account(&self, pi: &str, account: &str) -> bool {
+        let mut claims =
+            [account, bare_name(account)].into_iter().filter_map(|name| self.named_accounts.get(name)).flatten();
+        self.owner_on(account, NaiveDate::MIN) == Some(pi) || claims.any(|(_, user)| self.may_pay_for_user(pi, user))
+    }
+
+    pub fn is_closed_on(&self, user: &str, day: NaiveDate) -> bool {
+        self.members.get(user).is_some_and(|member| member.is_closed_on(day))
     }
 
     pub fn is_approved(&self, sponsor: &Sponsor) -> bool {

@@ -6,15 +6,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Int32Type, Schema};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -171,6 +172,16 @@ pub struct Rows {
     fields: Vec<Field>,
 }
 
+fn describe(
+    parquet: Arc<ParquetMetaData>,
+    fields: &[Field],
+    type_of: impl Fn(Field) -> DataType,
+) -> Result<ArrowReaderMetadata> {
+    let columns = fields.iter().map(|field| arrow::datatypes::Field::new(field.column(), type_of(*field), true));
+    let schema = Arc::new(Schema::new(Vec::from_iter(columns)));
+    Ok(ArrowReaderMetadata::try_new(parquet, ArrowReaderOptions::new().with_schema(schema))?)
+}
+
 impl Rows {
     pub(super) fn new(bytes: bytes::Bytes) -> Result<Self> {
         let parquet = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
@@ -184,13 +195,7 @@ impl Rows {
         };
         let fields: Vec<Field> =
             parquet.file_metadata().schema_descr().columns().iter().map(known).collect::<Result<_>>()?;
-        let schema = Schema::new(
-            fields
-                .iter()
-                .map(|field| arrow::datatypes::Field::new(field.column(), columns::data_type(*field), true))
-                .collect::<Vec<_>>(),
-        );
-        let metadata = ArrowReaderMetadata::try_new(parquet, ArrowReaderOptions::new().with_schema(Arc::new(schema)))?;
+        let metadata = describe(parquet, &fields, columns::data_type)?;
         Ok(Self { bytes, metadata, fields })
     }
 
@@ -202,12 +207,15 @@ impl Rows {
         self.metadata.metadata().file_metadata().num_rows() as usize
     }
 
+    fn reader(&self, fields: FieldSet) -> ParquetRecordBatchReaderBuilder<bytes::Bytes> {
+        let leaves = self.fields.iter().enumerate().filter(|(_, field)| fields.contains(**field)).map(|(leaf, _)| leaf);
+        ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), self.metadata.clone())
+            .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves))
+    }
+
     /// Those of `fields` that the file has, for the rows in `only`: ascending ranges that do not overlap.
     pub(super) fn batches(&self, fields: FieldSet, only: Option<&[Range<usize>]>) -> Result<ParquetRecordBatchReader> {
-        let leaves = self.fields.iter().enumerate().filter(|(_, field)| fields.contains(**field)).map(|(leaf, _)| leaf);
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), self.metadata.clone())
-            .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves))
-            .with_batch_size(BATCH_ROWS);
+        let mut builder = self.reader(fields).with_batch_size(BATCH_ROWS);
         if let Some(ranges) = only {
             builder =
                 builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges.iter().cloned(), self.count()));
@@ -231,6 +239,37 @@ impl Rows {
         Ok(())
     }
 
+    /// The rows in which any of these text fields passes the test, which is asked once for each different text.
+    pub(super) fn with_text(
+        &self,
+        fields: FieldSet,
+        passes: impl Fn(Field, &str) -> bool,
+    ) -> Result<Vec<Range<usize>>> {
+        let coded = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+        let type_of = |field| if fields.contains(field) { coded.clone() } else { columns::data_type(field) };
+        let rows =
+            Self { metadata: describe(self.metadata.metadata().clone(), &self.fields, type_of)?, ..self.clone() };
+        let mut chosen = vec![false; self.count()];
+        for field in fields.iter() {
+            let unknown = passes(field, "");
+            if !self.has(field) {
+                chosen.iter_mut().for_each(|chosen| *chosen |= unknown);
+                continue;
+            }
+            let mut places = chosen.iter_mut();
+            for batch in rows.reader(FieldSet::of(&[field])).with_batch_size(self.count()).build()? {
+                let batch = batch?;
+                let column = batch.column(0).as_dictionary::<Int32Type>();
+                let texts = column.values().as_string::<i32>();
+                let verdicts: Vec<bool> = texts.iter().map(|text| passes(field, text.unwrap_or_default())).collect();
+                for (code, chosen) in column.keys().iter().zip(&mut places) {
+                    *chosen |= code.map_or(unknown, |code| verdicts[code as usize]);
+                }
+            }
+        }
+        Ok(BooleanBuffer::from(chosen).set_slices().map(|(start, end)| start..end).collect())
+    }
+
     /// The rows whose job number passes the test.
     pub(super) fn numbered(&self, wanted: impl Fn(i64) -> bool) -> Result<Vec<Range<usize>>> {
         let mut ranges = Vec::new();
@@ -240,6 +279,16 @@ impl Rows {
             }
         })?;
         Ok(ranges)
+    }
+
+    /// The rows that are in both lists.
+    pub(super) fn common(one: &[Range<usize>], other: &[Range<usize>]) -> Vec<Range<usize>> {
+        let overlaps = |own: &Range<usize>| {
+            let (start, end) = (own.start, own.end);
+            let later = other[other.partition_point(|its| its.end <= start)..].iter();
+            later.take_while(move |its| its.start < end).map(move |its| its.start.max(start)..its.end.min(end))
+        };
+        one.iter().flat_map(overlaps).collect()
     }
 
     /// Adds rows to a list for [`Rows::each`].

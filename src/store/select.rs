@@ -65,6 +65,13 @@ impl Test {
         }
     }
 
+    /// Of a test that one text field decides.
+    fn words(&self) -> Option<(Field, &[String])> {
+        let Self::OneOf(fields, words) = self else { return None };
+        let [field] = fields[..] else { return None };
+        FieldSet::TEXT.contains(field).then_some((field, words))
+    }
+
     pub fn passes(&self, job: &Record) -> bool {
         let among = |words: &[String], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         let text = |field: &Field| if let Some(Value::Text(text)) = job.value(*field) { text } else { "" };
@@ -168,7 +175,10 @@ impl Selection {
         let needs_id = !self.jobs.is_empty() || self.whole_het.is_some();
         let by_id = if needs_id { Record::ID.with(FieldSet::of(&[Field::RawId])) } else { FieldSet::default() };
         let (mut positions, mut components, mut het_jobs) = (Vec::new(), Vec::new(), HashSet::new());
-        let rows = slice.each_job(
+        // One component that passes may bring in others that do not.
+        let tests = self.tests.iter().filter(|_| self.whole_het != Some(true));
+        let rows = slice.each_job_with(
+            &Vec::from_iter(tests.filter_map(Test::words)),
             self.tests.iter().fold(by_id, |fields, test| fields.with(test.fields())),
             |position, job| {
                 let component = job.number(Field::HetOffset);

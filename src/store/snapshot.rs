@@ -122,8 +122,32 @@ impl Slice {
     }
 
     /// Visits each job in the snapshot's scope with its position. Returns the file, for reading more of those rows.
-    pub fn each_job(&self, fields: FieldSet, mut visit: impl FnMut(usize, &mut Record)) -> Result<Rows> {
-        let (rows, shown) = self.shown(Side::Jobs)?;
+    pub fn each_job(&self, fields: FieldSet, visit: impl FnMut(usize, &mut Record)) -> Result<Rows> {
+        self.each_job_with(&[], fields, visit)
+    }
+
+    /// The same, but it may leave out any job that has none of the words in one of these fields, whatever the case.
+    pub(super) fn each_job_with(
+        &self,
+        wanted: &[(Field, &[String])],
+        fields: FieldSet,
+        mut visit: impl FnMut(usize, &mut Record),
+    ) -> Result<Rows> {
+        let (rows, mut shown) = self.shown(Side::Jobs)?;
+        let mut keep_only = |ranges: Vec<_>| {
+            shown = Some(shown.as_ref().map(|shown| Rows::common(shown, &ranges)).unwrap_or(ranges));
+        };
+        if !self.scope.is_everything() {
+            let names = self.scope.fields().only(FieldSet::TEXT);
+            keep_only(rows.with_text(names, |field, name| self.scope.may_cover(field, name))?);
+        }
+        for (field, words) in wanted {
+            let is_wanted = |_, text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+            keep_only(rows.with_text(FieldSet::of(&[*field]), is_wanted)?);
+        }
+        if shown.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(rows);
+        }
         rows.each(fields.with(self.scope.fields()), shown.as_deref(), |position, job| {
             if self.scope.covers(job) {
                 visit(position, job);
