@@ -31,6 +31,8 @@ pub(super) struct Shape {
     pub max_nodes: i64,
     pub tasks: i64,
     pub tasks_per_node: i64,
+    /// What a node must take, for the others to be able to take the rest.
+    pub least_tasks_on_a_node: i64,
     pub cpus_per_task: i64,
     /// `None` is a share of the node's memory in proportion to the CPUs.
     pub memory: Option<Memory>,
@@ -75,6 +77,9 @@ impl Shape {
         let cards_a_task = shape.cards_per_task + divide_up(shape.cards_per_node * shape.min_nodes, shape.tasks);
         let by_cards = count(need.cpus_per_gpu).map(|each| (each * cards_a_task).max(1));
         shape.cpus_per_task = count(need.cpus_per_task).or(by_cards).unwrap_or(1);
+        let largest = shape.nodes.iter().map(|&node| machine.nodes[node].size.cpus).max().unwrap_or(0);
+        let on_others = (shape.max_nodes - 1).saturating_mul(shape.tasks_per_node.min(largest / shape.cpus_per_task));
+        shape.least_tasks_on_a_node = (shape.tasks - on_others).max(1);
         shape.required = required;
         shape
     }
@@ -85,7 +90,7 @@ impl Shape {
 
     /// A node with fewer free is of no use to it.
     pub fn least_cpus_on_a_node(&self) -> i64 {
-        if self.max_nodes == 1 { self.cpus() } else { self.cpus_per_task }
+        self.least_tasks_on_a_node * self.cpus_per_task
     }
 
     pub fn has_gpus(&self) -> bool {
@@ -118,7 +123,11 @@ impl Shape {
 
     /// CPUs are given out in whole cores.
     fn cpus_for(&self, node: &Node, tasks: i64) -> i64 {
-        if self.exclusive { node.size.cpus } else { divide_up(tasks * self.cpus_per_task, node.threads) * node.threads }
+        match node.threads {
+            _ if self.exclusive => node.size.cpus,
+            1 => tasks * self.cpus_per_task,
+            threads => divide_up(tasks * self.cpus_per_task, threads) * threads,
+        }
     }
 
     fn memory_for(&self, node: &Node, tasks: i64, cards: i64) -> i64 {
@@ -133,10 +142,11 @@ impl Shape {
         }
     }
 
-    /// How many of its tasks fit in this much of the node.
+    /// How many of its tasks fit in this much of the node, or 0 if too few to be of use.
     #[inline]
     pub fn tasks_on(&self, node: &Node, free: Room) -> i64 {
-        if free.cpus < self.cpus_per_task {
+        let least = self.least_tasks_on_a_node;
+        if free.cpus < self.least_cpus_on_a_node() || least > self.tasks_per_node {
             return 0;
         }
         let cards = if self.has_gpus() { self.cards_on(node, free) } else { 0 };
@@ -146,7 +156,13 @@ impl Shape {
                 && self.cpus_for(node, tasks) <= free.cpus
                 && self.memory_for(node, tasks, wanted) <= free.memory_mib
         };
-        let (mut fitting, mut too_many) = (0, self.tasks_per_node.min(free.cpus / self.cpus_per_task) + 1);
+        if !fits(least) {
+            return 0;
+        }
+        if self.max_nodes == 1 {
+            return least;
+        }
+        let (mut fitting, mut too_many) = (least, self.tasks_per_node.min(free.cpus / self.cpus_per_task) + 1);
         let mut guess = too_many - 1;
         while guess > fitting {
             if fits(guess) {
@@ -167,20 +183,22 @@ impl Shape {
             (tasks > 0).then_some(Slot { node, tasks, room })
         };
         let mut slots: Placement = self.required.iter().map(offer).collect::<Option<_>>()?;
-        let mut others: Placement =
-            self.nodes.iter().filter(|node| self.required.binary_search(node).is_err()).filter_map(offer).collect();
+        let offers = self.nodes.iter().filter(|node| self.required.binary_search(node).is_err()).filter_map(offer);
+        let tightness = |slot: &Slot| {
+            let node = &machine.nodes[slot.node];
+            (node.busy_cards.len(), node.size.memory_mib, slot.room.cpus, slot.node)
+        };
+        let mut others =
+            if self.max_nodes == 1 { Vec::from_iter(offers.min_by_key(tightness)) } else { offers.collect() };
         let mut tasks: i64 = slots.iter().map(|slot| slot.tasks).sum();
         let mut sorted = false;
         while tasks < self.tasks || (slots.len() as i64) < self.min_nodes {
             // The last node is the one that it fills best; any before it are the roomiest.
-            let tightness = |(_, slot): &(usize, &Slot)| {
-                let node = &machine.nodes[slot.node];
-                (node.busy_cards.len(), node.size.memory_mib, slot.room.cpus, slot.node)
-            };
             let last = (slots.len() as i64 + 1 >= self.min_nodes
                 && (!sorted || others.last()?.tasks + tasks >= self.tasks))
                 .then(|| {
-                    others.iter().enumerate().filter(|(_, slot)| tasks + slot.tasks >= self.tasks).min_by_key(tightness)
+                    let enough = others.iter().enumerate().filter(|(_, slot)| tasks + slot.tasks >= self.tasks);
+                    enough.min_by_key(|(_, slot)| tightness(slot))
                 })
                 .flatten();
             let slot = match last {

@@ -157,15 +157,12 @@ impl Timeline {
         length: Seconds,
     ) -> Option<(Timestamp, Placement)> {
         let least = shape.least_cpus_on_a_node();
-        // The first of a node's steps, from this one on, at which it could take any task: when, and how many.
-        let opening = |at: usize, first: usize| {
+        // The first of a node's steps, from this one on and up to `latest`, at which it could take any task: when, and
+        // how many.
+        let opening = |at: usize, first: usize, latest: Timestamp| {
             let (node, profile) = (&machine.nodes[shape.nodes[at]], &self.profiles[shape.nodes[at]]);
-            let mut steps = profile
-                .steps
-                .iter()
-                .enumerate()
-                .skip(first)
-                .filter(|(_, (_, free))| !node.drained && free.cpus >= least);
+            let steps = (first..).zip(&profile.steps[first..]).take_while(|(_, (start, _))| *start <= latest);
+            let mut steps = steps.filter(|(_, (_, free))| !node.drained && free.cpus >= least);
             steps.find_map(|(step, (start, _))| {
                 let start = from.max(*start);
                 let free = Some(profile.free_through(step, start + length)).filter(|free| free.cpus >= least)?;
@@ -173,15 +170,21 @@ impl Timeline {
                 (tasks > 0).then_some(Reverse((start, at, step, tasks)))
             })
         };
-        let firsts =
-            shape.nodes.iter().enumerate().filter_map(|(at, &node)| opening(at, self.profiles[node].step_at(from)));
-        let mut openings: BinaryHeap<_> = firsts.collect();
+        let first_opening = |at: usize, latest| opening(at, self.profiles[shape.nodes[at]].step_at(from), latest);
+        if shape.max_nodes == 1 && shape.required.is_empty() {
+            let sooner = |best, at| first_opening(at, best).map_or(best, |Reverse((start, ..))| start);
+            let start =
+                Some((0..shape.nodes.len()).fold(Timestamp::MAX, sooner)).filter(|start| *start < Timestamp::MAX)?;
+            return Some((start, self.place(machine, shape, window(start, length))?));
+        }
+        let mut openings: BinaryHeap<_> =
+            (0..shape.nodes.len()).filter_map(|at| first_opening(at, Timestamp::MAX)).collect();
         // A node can take no more tasks than it could at its last opening, so these are upper bounds.
         let (mut bounds, mut tasks, mut usable) = (vec![0; shape.nodes.len()], 0, 0);
         while let Some(Reverse((start, at, step, more))) = openings.pop() {
             let before = std::mem::replace(&mut bounds[at], more);
             (tasks, usable) = (tasks + more - before, usable + i64::from(before == 0));
-            openings.extend(opening(at, step + 1));
+            openings.extend(opening(at, step + 1, Timestamp::MAX));
             let last_of_its_time = openings.peek().is_none_or(|Reverse((time, ..))| *time > start);
             if last_of_its_time && tasks >= shape.tasks && usable >= shape.min_nodes {
                 if let Some(placement) = self.place(machine, shape, window(start, length)) {

@@ -14,11 +14,20 @@ pub const ROOT: &str = "root";
 pub type Options = BTreeMap<String, String>;
 
 /// An account, or with `user` set, a user's place in one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it gives the same answers as the derived one")]
 pub struct AssociationKey {
     pub account: String,
     pub user: String,
     pub partition: String,
+}
+
+impl PartialEq for AssociationKey {
+    /// `memcmp` on an empty string's dangling pointer costs some CPUs a hundred times as much as on a real one.
+    fn eq(&self, other: &Self) -> bool {
+        let same = |a: &String, b: &String| a.len() == b.len() && (a.is_empty() || a == b);
+        same(&self.user, &other.user) && same(&self.account, &other.account) && same(&self.partition, &other.partition)
+    }
 }
 
 impl AssociationKey {
