@@ -36,10 +36,12 @@ class Feature(NamedTuple):
     # The same from DuckDB, over Coreyear's own files.
     peer: str = ""
     is_served: bool = True
+    # Who asks the service. On the directory, everyone is staff.
+    who: str = "staff"
 
     def about(self, found: dict[str, str]) -> "Feature":
-        command, api, page = (text.format(**found) for text in (self.command, self.api, self.page))
-        return self._replace(command=command, api=api, page=page, body=self.body and self.body.format(**found))
+        command, api, page, who = (text.format(**found) for text in (self.command, self.api, self.page, self.who))
+        return self._replace(command=command, api=api, page=page, who=who, body=self.body and self.body.format(**found))
 
 
 FEATURES = (
@@ -50,6 +52,7 @@ FEATURES = (
         "sacct -X -u {user} " + SACCT_PERIOD,
         "jobs?user={user}&" + PERIOD,
         "/jobs?user={user}&" + PERIOD,
+        who="{user}",
     ),
     Feature("Everyone's month", "sacct -X -a " + SACCT_PERIOD, "jobs?" + PERIOD, "/jobs?" + PERIOD),
     Feature(
@@ -61,11 +64,14 @@ FEATURES = (
     Feature("Utilization", "sreport cluster utilization start={first} end={after}", "days?" + PERIOD, "/"),
     Feature("Usage by user", "sreport cluster AccountUtilizationByUser start={first} end={after}"),
     Feature("The share tree", "sshare -a", "shares", "/shares"),
-    Feature("A user's fair-share", "fairshare {user}", "fairshare?user={user}", "/me"),
-    Feature("Awards", "allocations", "awards", "/group"),
+    Feature("A user's fair-share", "fairshare {user}", "fairshare?user={user}", "/me", who="{user}"),
+    Feature("A user's usage", "usage --by month --user {user}", "usage?by=month", who="{user}"),
+    Feature("A user's waste", "efficiency --user {user} --from {first}", "efficiency?from={first}", who="{user}"),
+    Feature("A group's usage", "usage --by user --pi {pi}", "usage?by=user&pi={pi}", who="{pi}"),
+    Feature("Awards", "allocations", "awards", "/group", who="{pi}"),
     Feature("A month's waste", "efficiency --from {first} --to {after}", "efficiency?" + PERIOD, "/waste"),
     Feature("The scan for digests", "outreach scan", "outreach/scan", body="{{}}"),
-    Feature("A monthly report", "report show --pi {pi} --month {month}", "reports/{month}?pi={pi}"),
+    Feature("A monthly report", "report show --pi {pi} --month {month}", "reports/{month}?pi={pi}", who="{pi}"),
     Feature("Fees", "fees --year {year}", "fees?year={year}", "/people"),
     Feature("Drafting invoices", "invoice draft --month {month}", "billing/draft", body='{{"month": "{month}"}}'),
     Feature("Listing invoices", "invoice list", "invoices", "/billing"),
@@ -124,12 +130,12 @@ def load(site: Site, files: list[Path], *, with_peer: bool) -> Timing:
     return whole
 
 
-def served(site: Site, service: Service, feature: Feature, tokens: dict[str, str]) -> list[Timing | None]:
-    remote = os.environ | {"COREYEAR_SERVER": f"http://127.0.0.1:{service.port}", "COREYEAR_TOKEN": tokens[""]}
+def served(site: Site, service: Service, feature: Feature, token: str) -> list[Timing | None]:
+    remote = os.environ | {"COREYEAR_SERVER": f"http://127.0.0.1:{service.port}", "COREYEAR_TOKEN": token}
     runs: list[tuple[object, Callable[[], Timing]]] = [
         (feature.is_served, lambda: Timing(site.run(feature.command, remote).seconds, service.peak_mib())),
-        (feature.api, partial(service.ask, tokens[""], f"/api/v1/{feature.api}", feature.body)),
-        (feature.page, partial(service.ask, tokens.get(feature.page, tokens[""]), feature.page)),
+        (feature.api, partial(service.ask, token, f"/api/v1/{feature.api}", feature.body)),
+        (feature.page, partial(service.ask, token, feature.page)),
     ]
     timings: list[Timing | None] = []
     for is_offered, run in runs:
@@ -140,8 +146,7 @@ def served(site: Site, service: Service, feature: Feature, tokens: dict[str, str
 
 def measure(site: Site, *, with_peers: bool) -> dict[str, Timing]:
     found = subjects(site)
-    by_owner = enrol(site, found["user"], found["pi"])
-    tokens = {"": by_owner["staff"], "/me": by_owner[found["user"]], "/group": by_owner[found["pi"]]}
+    tokens = enrol(site, found["user"], found["pi"])
     site.start_billing(found["first"])
     features = [feature.about(found) for feature in FEATURES]
     files = [row["jobs"] for row in json.loads(site.text("files --output json"))]
@@ -151,7 +156,7 @@ def measure(site: Site, *, with_peers: bool) -> dict[str, Timing]:
     print("| Feature | First run | Directory | Service | API | Page | DuckDB, times as long |\n|---" + "|--:" * 6 + "|")
     with site.serving() as service:
         for feature, (first, later), peer in zip(features, direct, peers, strict=True):
-            cells = " | ".join(map(cell, (first, later, *served(site, service, feature, tokens))))
+            cells = " | ".join(map(cell, (first, later, *served(site, service, feature, tokens[feature.who]))))
             print(f"| {feature.name} | {cells} | {f'{peer.seconds / later.seconds:.1f}' if peer else ''} |", flush=True)
     return {feature.name: later for feature, (_, later) in zip(features, direct, strict=True)}
 

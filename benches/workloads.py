@@ -18,7 +18,7 @@ PartitionName=cpu Nodes=c[1-{nodes}] Default=YES
 PartitionName=gpu Nodes=g[1-{gpu_nodes}]
 """
 ARRAY_TASKS = 250_000
-IMPORTS_A_DAY = 4
+IMPORTS_A_DAY = 2
 
 Workload = Callable[[Site, int], list[Path]]
 
