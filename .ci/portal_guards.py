@@ -140,7 +140,7 @@ def check_demo(scratch: Path) -> None:
 
 def check_proxy(site: Site) -> None:
     proxy, named = "127.0.0.2", {"X-Remote-User": PEOPLE["pi"]}
-    settings = f'[server]\nproxies = ["{proxy}"]\nuser_header = "X-Remote-User"\n'
+    settings = f'[server]\nproxies = ["{proxy}"]\nuser_header = "X-Remote-User"\nallow_proxy_without_secret = true\n'
 
     def status(headers: dict[str, str], source: str = proxy) -> int:
         return site.ask("/api/v1/me", headers, source=source).status

@@ -3,7 +3,7 @@
 use super::App;
 use crate::db::Connection;
 use crate::model::Result;
-use crate::site::Cluster;
+use crate::site::{Cluster, settings};
 use crate::store;
 
 /// The name that `init` gives this machine.
@@ -46,12 +46,7 @@ impl App {
 
     /// The cluster that a change is meant for. With several, it must be named.
     pub(super) fn cluster_to_change(&self, db: &Connection, name: Option<&str>) -> Result<Cluster> {
-        match self.cluster_names(db)?.as_slice() {
-            several @ [_, _, ..] if name.is_none() => Err(crate::model::Error::input(
-                "there are several clusters, and none is named",
-                format!("add --cluster with one of {}", several.join(", ")),
-            )),
-            _ => self.cluster(db, name),
-        }
+        settings::must_be_named(name, &self.cluster_names(db)?)?;
+        self.cluster(db, name)
     }
 }

@@ -76,7 +76,8 @@ pub fn issue_link(db: &Connection, user: &str, now: Timestamp) -> Result<(i64, S
 
 pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Credential>> {
     let sql = format!(
-        "SELECT id, kind, user, name, created, expires, revoked IS NOT NULL FROM credentials WHERE {condition} ORDER BY id"
+        "SELECT id, kind, user, name, created, expires, revoked IS NOT NULL
+         FROM credentials WHERE {condition} ORDER BY id"
     );
     let found = db::rows(db, &sql, parameters, |row| {
         let (kind, valid) = (row.get::<_, String>(1)?, Period { start: row.get(4)?, end: row.get(5)? });

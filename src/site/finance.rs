@@ -4,6 +4,8 @@ use chrono::NaiveDate;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use super::faults;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PeopleRules {
@@ -133,31 +135,33 @@ impl Rate {
     pub fn selectors(&self) -> [Option<&str>; 5] {
         [&self.cluster, &self.partition, &self.qos, &self.gpu_model, &self.filesystem].map(Option::as_deref)
     }
+
+    fn check(&self, earlier: &[Self]) -> Result<(), String> {
+        let is_same =
+            |other: &Self| (other.per, other.from, other.selectors()) == (self.per, self.from, self.selectors());
+        let (is_storage, names_jobs) = (self.per == Per::TbMonth, self.selectors()[..4].iter().any(Option::is_some));
+        faults::first([
+            (earlier.iter().any(is_same), "from is needed, with a day of its own, since another rate names the same"),
+            (self.gpu_model.is_some() && self.per != Per::GpuHour, "gpu_model goes only with \"gpu-hour\""),
+            (self.filesystem.is_some() && !is_storage, "filesystem goes only with \"tb-month\""),
+            (is_storage && names_jobs, "per is \"tb-month\", which has no cluster, partition or qos"),
+            (is_outside(self.price, 1_000_000), "price goes from 0 to 1000000"),
+            (is_outside(self.free, 1_000_000_000_000), "free goes from 0 to 1000000000000"),
+        ])
+    }
+}
+
+fn is_outside(number: Decimal, most: i64) -> bool {
+    number < Decimal::ZERO || number > most.into()
 }
 
 impl Billing {
     pub(super) fn check(&self) -> Result<(), String> {
-        let out_of_range = |number: Decimal, most: i64| number < Decimal::ZERO || number > most.into();
-        if out_of_range(self.tax_percent, 100) || self.remind_every_days == 0 || self.due_days > 3_650 {
-            return Err(
-                "billing.tax_percent goes from 0 to 100, due_days up to 3650, and remind_every_days from 1".to_owned()
-            );
-        }
-        for (index, rate) in self.rates.iter().enumerate() {
-            let repeats = self.rates[..index]
-                .iter()
-                .any(|other| (other.per, other.from, other.selectors()) == (rate.per, rate.from, rate.selectors()));
-            let misplaced = rate.gpu_model.is_some() && rate.per != Per::GpuHour
-                || rate.filesystem.is_some() && rate.per != Per::TbMonth
-                || rate.per == Per::TbMonth && rate.selectors()[..4].iter().any(Option::is_some);
-            if repeats || misplaced || out_of_range(rate.price, 1_000_000) || out_of_range(rate.free, 1_000_000_000_000)
-            {
-                return Err(format!(
-                    "billing.rate number {} repeats another, has a price or allowance below zero, or names what its unit does not have",
-                    index + 1
-                ));
-            }
-        }
-        Ok(())
+        faults::first([
+            (is_outside(self.tax_percent, 100), "billing.tax_percent goes from 0 to 100"),
+            (self.due_days > 3_650, "billing.due_days goes up to 3650"),
+            (self.remind_every_days == 0, "billing.remind_every_days must be above 0"),
+        ])?;
+        faults::each("billing.rate", &self.rates, Rate::check)
     }
 }

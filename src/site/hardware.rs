@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+use super::faults;
 use super::scheduling::{CpuOnlyJobs, Limits};
 use crate::model::weights::Weights;
 use crate::model::{Bytes, Seconds, Tres, hostlist, tres};
@@ -146,4 +147,21 @@ impl Partition {
 pub struct EarlierWeights {
     pub until: NaiveDate,
     pub weights: Weights,
+}
+
+pub(super) fn check(cluster: &super::Cluster) -> Result<(), String> {
+    let hosts = |key: &str, list: &str| {
+        hostlist::expand(list).ok_or_else(|| format!("{key} is {list:?}; write a host list like c[01-40],gpu1"))
+    };
+    let mut seen = foldhash::HashSet::default();
+    faults::each("node", &cluster.nodes, |group, _| {
+        if let Some(host) = hosts("names", &group.names)?.into_iter().find_map(|host| seen.replace(host)) {
+            return Err(format!("names overlap: {host} is there twice; give each node to one [[cluster.node]]"));
+        }
+        faults::first([
+            (group.cpus == 0, "cpus must be at least 1"),
+            (group.threads_per_core == 0, "threads_per_core must be at least 1"),
+        ])
+    })?;
+    faults::each("partition", &cluster.partitions, |partition, _| hosts("nodes", &partition.nodes).map(drop))
 }

@@ -110,7 +110,7 @@ impl Member {
         (self.closed, self.archived) = (None, None);
     }
 
-    /// Takes what a newer roster says. Years before `this_year` keep the terms they had, unless the roster dates a change.
+    /// Takes what a newer roster says. Years before `this_year` keep their terms, unless it dates a change.
     pub fn updated(&self, newer: &Self, this_year: NaiveDate) -> Self {
         if newer.closed.is_some() && self.earlier.iter().any(|stay| stay.closed == newer.closed) {
             return self.clone();

@@ -6,6 +6,7 @@ pub mod caller;
 pub mod cores;
 pub mod credentials;
 pub mod directory;
+mod faults;
 pub mod finance;
 pub mod hardware;
 pub mod http;

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
-use crate::model::{Seconds, hostlist};
+use super::{Cluster, faults};
+use crate::model::error::nearest;
+use crate::model::{Bytes, Seconds, hostlist};
 
 /// How many models of card one node may hold.
 pub const MAX_GPU_MODELS: usize = 4;
@@ -204,21 +205,22 @@ crate::serde_as_text!(Signal);
 
 pub(super) fn check(cluster: &Cluster) -> Result<(), String> {
     let queue = &cluster.queue;
-    if queue.time_step < Seconds(1) || queue.backfill_depth == 0 {
-        return Err("queue.time_step and queue.backfill_depth must be above 0".to_owned());
-    }
-    if queue.core_cap.is_some_and(|cap| cap.busy > cap.quiet) {
-        return Err("queue.core_cap.busy is above queue.core_cap.quiet".to_owned());
-    }
-    if let Some(debugjob) = queue.debugjob.as_ref().filter(|debugjob| cluster.partition(&debugjob.partition).is_none())
+    if let Some(Debugjob { partition, .. }) = &queue.debugjob
+        && cluster.partition(partition).is_none()
     {
-        return Err(format!("queue.debugjob names the partition {:?}, and there is none", debugjob.partition));
+        let meant = nearest(partition, cluster.partitions.iter().map(|known| known.name.as_str()));
+        let help = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+        return Err(format!("queue.debugjob.partition is {partition:?}, and there is no such partition{help}"));
     }
-    Ok(())
+    faults::first([
+        (queue.time_step < Seconds(1), "queue.time_step must be above 0"),
+        (queue.backfill_depth == 0, "queue.backfill_depth must be above 0"),
+        (queue.core_cap.is_some_and(|cap| cap.busy > cap.quiet), "queue.core_cap.busy is above queue.core_cap.quiet"),
+    ])
 }
 
 /// Why this machine cannot run the cluster's jobs, if it cannot.
-pub fn misfit(cluster: &Cluster, cpus: usize, memory: crate::model::Bytes) -> Option<String> {
+pub fn misfit(cluster: &Cluster, cpus: usize, memory: Bytes) -> Option<String> {
     if cluster.slurm.is_some() {
         return Some("Slurm runs this cluster's jobs".to_owned());
     }
@@ -231,10 +233,7 @@ pub fn misfit(cluster: &Cluster, cpus: usize, memory: crate::model::Bytes) -> Op
     }
     // The kernel keeps a little more or less memory for itself from one version to the next.
     let fits = hosts.len() == 1
-        && cluster
-            .nodes
-            .iter()
-            .all(|node| node.cpus as usize <= cpus && node.memory <= memory + crate::model::Bytes(memory.0 / 50));
+        && cluster.nodes.iter().all(|node| node.cpus as usize <= cpus && node.memory <= memory + Bytes(memory.0 / 50));
     (!fits && !cluster.queue.pretend_nodes).then(|| {
         format!(
             "the settings declare more ({}) than this machine has ({cpus} CPUs, {memory}); to run every node's jobs \

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::faults;
 use crate::model::Seconds;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8642);
@@ -26,6 +27,8 @@ pub struct Server {
     pub user_header: Option<String>,
     /// Holds what a proxy must send as `X-Proxy-Secret` for that header to count.
     pub proxy_secret_file: Option<PathBuf>,
+    /// For a proxy on a machine where nobody else can run a program.
+    pub allow_proxy_without_secret: bool,
     pub munge: bool,
     pub munge_socket: Option<PathBuf>,
     pub session_lasts: Seconds,
@@ -44,6 +47,7 @@ impl Default for Server {
             proxies: Vec::new(),
             user_header: None,
             proxy_secret_file: None,
+            allow_proxy_without_secret: false,
             munge: true,
             munge_socket: None,
             session_lasts: Seconds::HOUR * 12,
@@ -56,13 +60,17 @@ fn network(text: &str) -> Option<ipnet::IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(Into::into))
 }
 
+pub(super) fn is_web_address(url: &str) -> bool {
+    url.starts_with("http://") || url.starts_with("https://")
+}
+
 impl Server {
     pub fn is_proxy(&self, peer: IpAddr) -> bool {
         self.proxies.iter().filter_map(|text| network(text)).any(|network| network.contains(&peer.to_canonical()))
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let problems = [
+        faults::first([
             (self.certificate.is_some() != self.key.is_some(), "server.certificate and server.key go together"),
             (
                 self.proxies.iter().any(|text| network(text).is_none()),
@@ -73,11 +81,15 @@ impl Server {
                 "server.user_header is believed only from server.proxies, which is empty",
             ),
             (
-                self.url.as_ref().is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://")),
+                self.user_header.is_some() && self.proxy_secret_file.is_none() && !self.allow_proxy_without_secret,
+                "server.user_header lets anyone on the proxy's machine sign in as anyone; set \
+                 server.proxy_secret_file, or if nobody can log in there, server.allow_proxy_without_secret",
+            ),
+            (
+                self.url.as_ref().is_some_and(|url| !is_web_address(url)),
                 "server.url must be like \"https://usage.example.org\"",
             ),
             (self.requests_per_minute == 0, "server.requests_per_minute must be above 0"),
-        ];
-        problems.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem)| Err(problem.to_owned()))
+        ])
     }
 }

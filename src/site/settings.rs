@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::hardware::{NodeGroup, Partition};
+use super::faults;
+use super::hardware::{self, NodeGroup, Partition};
 use super::measures::Measures;
 use super::scheduling::{self, Scheduling};
 use super::waste::Waste;
-use crate::model::error::nearest;
 use crate::model::weights::{BillingRule, Weights};
-use crate::model::{Error, Money, Result, Seconds, Zone, hostlist};
+use crate::model::{Error, Money, Result, Seconds, Zone};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    #[serde(deserialize_with = "zone")]
     pub timezone: Zone,
     #[serde(default)]
     pub access: Access,
@@ -40,6 +41,11 @@ pub struct Settings {
     pub outreach: super::support::Outreach,
     #[serde(rename = "cluster")]
     pub clusters: Vec<Cluster>,
+}
+
+/// Reading it as text gives the nearest name for a misspelt one.
+fn zone<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Zone, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,6 +76,15 @@ pub struct Fees {
     pub refund_on_closing: bool,
     /// The yearly fee of each category.
     pub prices: BTreeMap<String, Money>,
+}
+
+impl Fees {
+    fn check(&self) -> Result<(), String> {
+        match self.prices.iter().find(|(_, price)| **price < Money::ZERO) {
+            Some((category, _)) => Err(format!("fees.prices.{category} is below zero")),
+            None => faults::first([(!(1..=12).contains(&self.first_month), "fees.first_month goes from 1 to 12")]),
+        }
+    }
 }
 
 impl Default for Fees {
@@ -118,6 +133,23 @@ pub struct Cluster {
 impl Cluster {
     pub fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.name == name)
+    }
+
+    fn check(&self, earlier: &[Self]) -> Result<(), String> {
+        let (dampening, month) = (self.fairshare.dampening, self.measures.award_first_month);
+        faults::first([
+            (
+                self.name.is_empty() || earlier.iter().any(|other| other.name == self.name),
+                "name is empty or used twice",
+            ),
+            (dampening.is_nan() || dampening <= 0.0, "fairshare.dampening must be above 0"),
+            (!(1..=12).contains(&month), "measures.award_first_month goes from 1 to 12"),
+            (self.slurm.is_some() && !earlier.is_empty(), "slurm is only for the first [[cluster]]"),
+        ])?;
+        hardware::check(self)?;
+        scheduling::check(self)?;
+        self.waste.check()?;
+        self.slurm.iter().try_for_each(|link| link.check())
     }
 }
 
@@ -202,61 +234,21 @@ impl Default for Priority {
 
 impl Settings {
     pub fn parse(text: &str) -> Result<Self> {
-        let settings: Self = toml::from_str(text).map_err(|error| {
-            let line = error
-                .span()
-                .and_then(|span| text.get(..span.start))
-                .map_or(1, |before| before.matches('\n').count() + 1);
-            // serde lists the wrong word first and the valid ones after it, each between backticks.
-            let mut words = error.message().split('`').skip(1).step_by(2);
-            let help = match words.next().and_then(|wrong| nearest(wrong, words)) {
-                Some(meant) => format!("did you mean `{meant}`?"),
-                None => "docs/settings.md lists every setting".to_owned(),
-            };
-            Error::input(format!("line {line}: {}", error.message()), help)
-        })?;
-        settings.check().map_err(|problem| Error::input(problem, "docs/settings.md lists every setting"))?;
+        let settings: Self = toml::from_str(text).map_err(|error| faults::unreadable(text, &error))?;
+        settings.check().map_err(|problem| faults::refused(text, &problem))?;
         Ok(settings)
     }
 
+    /// A problem begins with the path of its key, by which its line is found.
     fn check(&self) -> Result<(), String> {
-        if self.clusters.is_empty() {
-            return Err("there is no [[cluster]]".to_owned());
-        }
+        faults::first([(self.clusters.is_empty(), "cluster is empty; add a [[cluster]]")])?;
+        self.fees.check()?;
         self.billing.check()?;
         self.server.check()?;
-        super::support::check(&self.telemetry, &self.mail, &self.outreach)?;
-        let mut months =
-            self.clusters.iter().map(|cluster| cluster.measures.award_first_month).chain([self.fees.first_month]);
-        if let Some(month) = months.find(|month| !(1..=12).contains(month)) {
-            return Err(format!("a first month of {month} is not between 1 and 12"));
-        }
-        for (index, cluster) in self.clusters.iter().enumerate() {
-            if cluster.name.is_empty() || self.clusters[..index].iter().any(|other| other.name == cluster.name) {
-                return Err(format!("the cluster name {:?} is empty or used twice", cluster.name));
-            }
-            if cluster.fairshare.dampening.is_nan() || cluster.fairshare.dampening <= 0.0 {
-                return Err("fairshare.dampening must be above 0".to_owned());
-            }
-            if let Some(group) = cluster.nodes.iter().find(|group| group.cpus == 0 || group.threads_per_core == 0) {
-                return Err(format!("nodes {}: cpus and threads_per_core must be at least 1", group.names));
-            }
-            scheduling::check(cluster)?;
-            cluster.waste.check()?;
-            match &cluster.slurm {
-                Some(_) if index > 0 => return Err("only the first [[cluster]] may have [cluster.slurm]".to_owned()),
-                link => link.iter().try_for_each(|link| link.check())?,
-            }
-            let mut lists = cluster
-                .nodes
-                .iter()
-                .map(|group| &group.names)
-                .chain(cluster.partitions.iter().map(|partition| &partition.nodes));
-            if let Some(list) = lists.find(|list| hostlist::expand(list).is_none()) {
-                return Err(format!("{list:?} is not a host list like c[01-40],gpu1"));
-            }
-        }
-        Ok(())
+        self.telemetry.check()?;
+        self.mail.check()?;
+        self.outreach.check()?;
+        faults::each("cluster", &self.clusters, Cluster::check)
     }
 
     /// The named cluster, or the first.
@@ -272,14 +264,20 @@ impl Settings {
 
     /// The cluster that a change is meant for. With several, it must be named.
     pub fn cluster_to_change(&self, name: Option<&str>) -> Result<&Cluster> {
-        if name.is_none() && self.clusters.len() > 1 {
-            let help = format!("add --cluster with one of {}", self.cluster_names().join(", "));
-            return Err(Error::input("there are several clusters, and none is named", help));
-        }
+        must_be_named(name, &self.cluster_names())?;
         self.cluster(name)
     }
 
     pub fn cluster_names(&self) -> Vec<&str> {
         self.clusters.iter().map(|cluster| cluster.name.as_str()).collect()
     }
+}
+
+/// Refuses a change that could be meant for any of several clusters.
+pub fn must_be_named(name: Option<&str>, clusters: &[impl std::borrow::Borrow<str>]) -> Result<()> {
+    if name.is_none() && clusters.len() > 1 {
+        let help = format!("add --cluster with one of {}", clusters.join(", "));
+        return Err(Error::input("there are several clusters, and none is named", help));
+    }
+    Ok(())
 }

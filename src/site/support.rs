@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use chrono::{Datelike, NaiveDate, NaiveTime, Weekday};
 use serde::{Deserialize, Serialize};
 
+use super::faults;
+use super::server::is_web_address;
 use super::waste::Rule;
 use crate::model::{Seconds, Timestamp, Zone};
 
@@ -19,6 +21,21 @@ pub struct Telemetry {
     pub thin_to: Seconds,
     pub delete_after: Option<Seconds>,
     pub prometheus: Vec<Prometheus>,
+}
+
+impl Telemetry {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let step = |key: &str, span: Seconds| match (Seconds(1)..=Seconds::HOUR).contains(&span) {
+            true => Ok(()),
+            false => Err(format!("{key} goes from \"00:00:01\" to \"01:00:00\"")),
+        };
+        step("telemetry.interval", self.interval)?;
+        step("telemetry.thin_to", self.thin_to)?;
+        faults::each("telemetry.prometheus", &self.prometheus, |source, _| {
+            step("step", source.step)?;
+            faults::first([(!is_web_address(&source.url), "url must be like \"http://localhost:9090\"")])
+        })
+    }
 }
 
 impl Default for Telemetry {
@@ -129,7 +146,7 @@ impl Mail {
         self.transport.is_some()
     }
 
-    fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self) -> Result<(), String> {
         for (key, address) in [("from", &self.from), ("reply_to", &self.reply_to)] {
             if let Some(address) =
                 address.as_ref().filter(|address| address.parse::<lettre::message::Mailbox>().is_err())
@@ -139,7 +156,7 @@ impl Mail {
                 ));
             }
         }
-        let problems = [
+        faults::first([
             (
                 self.domain.as_ref().is_some_and(|domain| lettre::Address::new("a", domain).is_err()),
                 "mail.domain must be like \"example.org\"",
@@ -157,8 +174,7 @@ impl Mail {
                 "mail.security is \"none\", which would send the password in the clear",
             ),
             (self.per_minute == 0, "mail.per_minute must be above 0"),
-        ];
-        problems.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem)| Err(problem.to_owned()))
+        ])
     }
 }
 
@@ -220,23 +236,12 @@ impl Outreach {
             .filter(|day| self.working_days.contains(&day.weekday()) && !self.holidays.contains(day));
         days.map(hours).find(|[_, end]| now < *end).map_or(now, |[start, _]| start.max(now))
     }
-}
 
-pub(super) fn check(telemetry: &Telemetry, mail: &Mail, outreach: &Outreach) -> Result<(), String> {
-    let steps = telemetry.prometheus.iter().map(|source| source.step);
-    if steps.chain([telemetry.interval, telemetry.thin_to]).any(|span| !(Seconds(1)..=Seconds::HOUR).contains(&span)) {
-        return Err("telemetry.interval, thin_to and a Prometheus step go from \"00:00:01\" to \"01:00:00\"".to_owned());
+    pub(super) fn check(&self) -> Result<(), String> {
+        let [start, end] = self.working_hours;
+        faults::first([
+            (self.working_days.is_empty(), "outreach.working_days must have a day"),
+            (start >= end || end > 24, "outreach.working_hours must be like [9, 17]"),
+        ])
     }
-    if let Some(source) = telemetry
-        .prometheus
-        .iter()
-        .find(|source| !["http://", "https://"].iter().any(|scheme| source.url.starts_with(scheme)))
-    {
-        return Err(format!("telemetry.prometheus.url is {:?}; write it like \"http://localhost:9090\"", source.url));
-    }
-    let [start, end] = outreach.working_hours;
-    if outreach.working_days.is_empty() || start >= end || end > 24 {
-        return Err("outreach.working_days must have a day, and working_hours must be like [9, 17]".to_owned());
-    }
-    mail.check()
 }

@@ -125,11 +125,7 @@ fn targets(db: &Connection, settings: &Settings, cluster: &Cluster, instant: Tim
             .iter()
             .filter_map(|(model, cards)| Some(cluster.measures.rgu_of(model)? * f64::from(*cards)))
             .sum();
-        let (kind, cores) = if rgu > 0.0 {
-            (1, rgu * cores_per_rgu)
-        } else {
-            (0, f64::from(group.cpus) / f64::from(group.threads_per_core))
-        };
+        let (kind, cores) = if rgu > 0.0 { (1, rgu * cores_per_rgu) } else { (0, group.cores()) };
         targets.capacity[kind] += cores * group.hosts().len() as f64;
     }
     Ok(targets)
