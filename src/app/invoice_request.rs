@@ -58,6 +58,10 @@ pub enum InvoiceRequest {
     Issue {
         /// [default: all that are approved]
         invoices: Vec<String>,
+        /// Accept a change to the rate card for days that have been invoiced, and so bill or credit the difference
+        #[arg(long)]
+        #[serde(default)]
+        reprice: bool,
     },
     /// Record a payment
     Pay {

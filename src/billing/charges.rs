@@ -10,8 +10,7 @@ use super::job_use::{MILLIONTHS, Meter, Use};
 use super::rates::RateCard;
 use super::{Month, storage_use};
 use crate::db::{self, Connection};
-use crate::model::{Cell, Error, Field, Money, Result, Seconds, Table};
-use crate::row;
+use crate::model::{Error, Money, Result, Seconds};
 use crate::site::finance::Per;
 use crate::site::people::{People, UNASSIGNED};
 use crate::site::{Cluster, Settings};
@@ -77,7 +76,7 @@ impl Sources<'_> {
         self.settings.billing.start.ok_or_else(unset)
     }
 
-    fn card(&self) -> RateCard<'_> {
+    pub(super) fn card(&self) -> RateCard<'_> {
         RateCard(&self.settings.billing.rates)
     }
 
@@ -85,7 +84,7 @@ impl Sources<'_> {
         day.year() - i32::from(day.month() < self.settings.fees.first_month)
     }
 
-    fn fee_year(&self, year: i32) -> Result<FeeYear> {
+    pub(super) fn fee_year(&self, year: i32) -> Result<FeeYear> {
         FeeYear::load(self.db, fees::settings_for(self.db, year, &self.settings.fees)?, year, Some(self.start()?))
     }
 
@@ -116,11 +115,11 @@ impl Sources<'_> {
         Ok(())
     }
 
-    fn payer<'a>(&'a self, used: &'a Use) -> &'a str {
+    pub(super) fn payer<'a>(&'a self, used: &'a Use) -> &'a str {
         self.people.payer(&used.account, &used.user, used.month.first_day())
     }
 
-    fn each_stored(&self, through: Month, visit: impl FnMut(&storage::Reading, Use)) -> Result<()> {
+    pub(super) fn each_stored(&self, through: Month, visit: impl FnMut(&storage::Reading, Use)) -> Result<()> {
         if self.card().0.iter().any(|rate| rate.per == Per::TbMonth) {
             storage_use::each(
                 &storage::history(self.db)?,
@@ -180,96 +179,5 @@ impl Sources<'_> {
             }
         }
         Ok(charges)
-    }
-
-    /// What a charge is made of, as the records now stand: a fee's proration, or the jobs or storage readings.
-    pub fn trace(&self, subject: &Subject) -> Result<Table> {
-        let number = |number: Decimal| Cell::Decimal(number.round_dp(6).normalize().to_string());
-        match subject {
-            Subject::Fee { year, user, .. } => {
-                let (fee_year, mut table) = (
-                    self.fee_year(*year)?,
-                    Table::new(["from", "to", "what", "part_of_year", "yearly_fee", "percent_off", "amount"]),
-                );
-                for stretch in self
-                    .people
-                    .members
-                    .get(user)
-                    .map(|member| fee_year.stretches(member))
-                    .transpose()?
-                    .unwrap_or_default()
-                {
-                    let (part, off) =
-                        (fee_year.part_of_year(stretch.units), stretch.term.discount.map(number).unwrap_or(Cell::Null));
-                    table.rows.push(row![
-                        stretch.first.to_string(),
-                        stretch.last.to_string(),
-                        stretch.term.category.as_deref(),
-                        part,
-                        stretch.price,
-                        off,
-                        number(fee_year.cost(&stretch))
-                    ]);
-                }
-                for reduction in fee_year.reductions_of(user) {
-                    let what = format!("granted by {}: {}", reduction.granted_by, reduction.reason);
-                    table.rows.push(row![
-                        Cell::Null,
-                        Cell::Null,
-                        what,
-                        Cell::Null,
-                        Cell::Null,
-                        number(reduction.percent),
-                        Cell::Null
-                    ]);
-                }
-                Ok(table)
-            }
-            Subject::Use { pi, month, rate } => {
-                let mut table = Table::new(["cluster", "job_id", "user", "account", "from", "quantity"]);
-                let Some(index) = (0..self.card().0.len()).find(|index| self.card().name(*index) == *rate) else {
-                    return Ok(table);
-                };
-                for cluster in self.clusters {
-                    Meter::new(self.snapshot, cluster, &self.settings.billing, self.start()?).each_job(
-                        *month,
-                        index,
-                        |job, quantity| {
-                            let (user, account) = (job.text(Field::User), job.text(Field::Account));
-                            if self.people.payer(
-                                account.unwrap_or_default(),
-                                user.unwrap_or_default(),
-                                month.first_day(),
-                            ) == pi
-                            {
-                                let start = job.time(Field::RunStart).map(|start| self.settings.timezone.format(start));
-                                table.rows.push(row![
-                                    cluster.name.as_str(),
-                                    job.text(Field::JobId),
-                                    user,
-                                    account,
-                                    start,
-                                    number(units(quantity))
-                                ]);
-                            }
-                        },
-                    )?;
-                }
-                self.each_stored(*month, |reading, used| {
-                    if (used.month, used.rate, self.payer(&used)) == (*month, index, pi) {
-                        table.columns = ["filesystem", "owner", "from", "bytes", "quantity"].map(str::to_owned).into();
-                        let day = self.settings.timezone.date(reading.day).to_string();
-                        table.rows.push(row![
-                            reading.filesystem.as_str(),
-                            reading.owner.as_str(),
-                            day,
-                            reading.bytes.used,
-                            number(units(used.quantity))
-                        ]);
-                    }
-                })?;
-                Ok(table)
-            }
-        }
     }
 }

@@ -24,7 +24,8 @@ struct Billed {
 }
 
 fn billed(db: &Connection) -> Result<HashMap<String, Vec<Billed>>> {
-    let sql = "SELECT charge, coalesce(corrects, id), pi, min(description), sum(amount) FROM invoice_lines JOIN invoices ON invoice = id
+    let sql = "SELECT charge, coalesce(corrects, id), pi, min(description), sum(amount)
+               FROM invoice_lines JOIN invoices ON invoice = id
                WHERE number IS NOT NULL GROUP BY 1, 2 HAVING sum(amount) > 0 ORDER BY 2 DESC";
     let mut billed = HashMap::<_, Vec<_>>::new();
     let rows = db::rows(db, sql, [], |row| {
@@ -88,7 +89,7 @@ pub struct Outcome {
 /// before its own month, and what is no longer owed goes on a credit note. A draft that changes needs approving again.
 pub fn refresh(sources: &Sources<'_>, actor: Actor<'_>, months: &BTreeSet<Month>) -> Result<Outcome> {
     let (db, this_month) = (sources.db, Month::of(sources.settings.timezone.date(actor.now)));
-    let (mut open, mut billed) = (open_drafts(db)?, billed(db)?);
+    let (open, mut billed) = (open_drafts(db)?, billed(db)?);
     let Some(through) = months.last().copied().max(latest_month(db)?) else {
         return Ok(Outcome::default());
     };
@@ -112,8 +113,9 @@ pub fn refresh(sources: &Sources<'_>, actor: Actor<'_>, months: &BTreeSet<Month>
                     amount: Money::ZERO - amount,
                     query: None,
                 };
-                (amount > Money::ZERO)
-                    .then(|| wanted.entry((pi, credit_month(invoice), Some(invoice))).or_default().push(line));
+                if amount > Money::ZERO {
+                    wanted.entry((pi, credit_month(invoice), Some(invoice))).or_default().push(line);
+                }
             }
         };
     for charge in sources.charges(through)? {
@@ -149,6 +151,18 @@ pub fn refresh(sources: &Sources<'_>, actor: Actor<'_>, months: &BTreeSet<Month>
         credit(&mut wanted, &charge, "No longer owed", parts, all);
     }
 
+    outcome.changed = replace(sources, actor, open, wanted)?;
+    Ok(outcome)
+}
+
+/// Makes the open drafts those that are wanted, and gives the ids of the new and the changed.
+fn replace(
+    sources: &Sources<'_>,
+    actor: Actor<'_>,
+    mut open: BTreeMap<Place, (Invoice, Vec<Line>)>,
+    wanted: BTreeMap<Place, Vec<Line>>,
+) -> Result<Vec<i64>> {
+    let (db, mut changed) = (sources.db, Vec::new());
     for (place, mut lines) in wanted {
         let before = open.remove(&place);
         for line in &mut lines {
@@ -156,14 +170,14 @@ pub fn refresh(sources: &Sources<'_>, actor: Actor<'_>, months: &BTreeSet<Month>
             line.query = before.iter().flat_map(|(_, old)| old).find(same).and_then(|old| old.query.clone());
         }
         if before.as_ref().is_none_or(|(_, old)| *old != lines) {
-            outcome.changed.push(save(sources, actor, &place, before.map(|(draft, _)| draft.id), &lines)?);
+            changed.push(save(sources, actor, &place, before.map(|(draft, _)| draft.id), &lines)?);
         }
     }
     for (draft, _) in open.into_values() {
         db.execute("DELETE FROM invoices WHERE id = ?", [draft.id])?;
         audit::record(db, actor, "withdraw draft", &format!("{} for {}: nothing is owed", draft.name(), draft.pi))?;
     }
-    Ok(outcome)
+    Ok(changed)
 }
 
 fn save(
@@ -174,15 +188,12 @@ fn save(
     lines: &[Line],
 ) -> Result<i64> {
     let db = sources.db;
-    let corrected = corrects
-        .map(|id| invoices::select(db, "id = ?", [id]))
-        .transpose()?
-        .and_then(|mut found| found.pop()?.letterhead);
+    let corrected = invoices::corrected(db, *corrects)?.and_then(|invoice| invoice.letterhead);
     let subtotal: Money = lines.iter().map(|line| line.amount).sum();
     let tax =
         tax_on(subtotal, corrected.map_or(sources.settings.billing.tax_percent, |letterhead| letterhead.tax_percent));
-    let sql =
-        "INSERT INTO invoices (id, pi, month, corrects, drafted, subtotal, tax) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+    let sql = "INSERT INTO invoices (id, pi, month, corrects, drafted, subtotal, tax)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                ON CONFLICT (id) DO UPDATE SET drafted = ?5, approval = NULL, subtotal = ?6, tax = ?7";
     db.prepare_cached(sql)?.execute(params![id, pi, month.to_string(), corrects, actor.now, subtotal, tax])?;
     id.map(|id| db.execute("DELETE FROM invoice_lines WHERE invoice = ?", [id])).transpose()?;
@@ -202,6 +213,7 @@ pub fn write_off(db: &Connection, actor: Actor<'_>, line: &Line, amount: Money, 
 
 /// What an invoice still carries of a line, after credit notes, issued or not.
 pub fn left_of(db: &Connection, invoice: &Invoice, line: &Line) -> Result<Money> {
-    let sql = "SELECT coalesce(sum(amount), 0) FROM invoice_lines JOIN invoices ON invoice = id WHERE corrects = ? AND charge = ?";
+    let sql = "SELECT coalesce(sum(amount), 0) FROM invoice_lines JOIN invoices ON invoice = id
+               WHERE corrects = ? AND charge = ?";
     Ok(line.amount + db.query_row(sql, params![invoice.id, line.charge], |row| row.get(0))?)
 }

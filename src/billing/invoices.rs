@@ -6,11 +6,12 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::charges::Subject;
+use super::rates::RateCard;
 use super::{Month, ledger};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
 use crate::model::{Error, Money, Result, Timestamp};
-use crate::site::finance::Billing;
+use crate::site::finance::{Billing, Rate};
 use crate::site::people::People;
 
 /// What an invoice says besides its lines. It is kept at issue, so that later changes leave the invoice as it was.
@@ -25,25 +26,23 @@ pub struct Letterhead {
     pub to: String,
     pub email: Option<String>,
     pub funding_code: Option<String>,
+    /// The rate card on the day of issue. Version 0.1.0 did not keep it.
+    pub rates: Option<Vec<Rate>>,
 }
 
 impl Letterhead {
     pub fn today(settings: &Billing, people: &People, pi: &str) -> Self {
-        let (Billing { issuer, payment_terms, currency, tax_name, tax_percent, .. }, member) =
-            (settings, people.members.get(pi));
-        let (email, funding_code) =
-            member.map(|member| (member.email.clone(), member.funding_code.clone())).unwrap_or_default();
-        let (issuer, payment_terms, currency, tax_name) =
-            (issuer.clone(), payment_terms.clone(), currency.clone(), tax_name.clone());
+        let member = people.members.get(pi);
         Self {
-            issuer,
-            payment_terms,
-            currency,
-            tax_name,
-            tax_percent: *tax_percent,
+            issuer: settings.issuer.clone(),
+            payment_terms: settings.payment_terms.clone(),
+            currency: settings.currency.clone(),
+            tax_name: settings.tax_name.clone(),
+            tax_percent: settings.tax_percent,
             to: people.name_of(pi).to_owned(),
-            email,
-            funding_code,
+            email: member.and_then(|member| member.email.clone()),
+            funding_code: member.and_then(|member| member.funding_code.clone()),
+            rates: None,
         }
     }
 }
@@ -125,6 +124,11 @@ impl Invoice {
         }
     }
 
+    /// To follow "is".
+    pub fn status_in_words(&self) -> &'static str {
+        if self.status() == "draft" { "a draft" } else { self.status() }
+    }
+
     pub fn is_overdue(&self, today: NaiveDate) -> bool {
         self.balance() > Money::ZERO && self.due_on.as_ref().is_some_and(|due| *due < today.to_string())
     }
@@ -155,7 +159,7 @@ impl Invoice {
     }
 
     pub fn refuse(&self, action: &str, help: &str) -> Error {
-        Error::input(format!("{} is {}, so it cannot be {action}", self.name(), self.status()), help)
+        Error::input(format!("{} is {}, so it cannot be {action}", self.name(), self.status_in_words()), help)
     }
 }
 
@@ -163,8 +167,10 @@ impl Invoice {
 pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Invoice>> {
     let sql = format!(
         "SELECT id, pi, month, corrects, drafted, approval, number, issued_on, due_on, subtotal, tax, letterhead,
-                number IS NULL AND EXISTS (SELECT 1 FROM invoice_lines WHERE invoice = invoices.id AND query IS NOT NULL),
-                (SELECT -coalesce(sum(subtotal + tax), 0) FROM invoices AS note WHERE note.corrects = invoices.id AND note.number IS NOT NULL),
+                number IS NULL
+                    AND EXISTS (SELECT 1 FROM invoice_lines WHERE invoice = invoices.id AND query IS NOT NULL),
+                (SELECT -coalesce(sum(subtotal + tax), 0) FROM invoices AS note
+                 WHERE note.corrects = invoices.id AND note.number IS NOT NULL),
                 (SELECT coalesce(sum(amount), 0) FROM ledger WHERE invoice = invoices.id AND account = '{}')
          FROM invoices WHERE {condition} ORDER BY id",
         ledger::BANK
@@ -195,7 +201,24 @@ pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Param
     })
 }
 
-/// By number, or by the name that it had as a draft. With `pi`, only among theirs.
+/// For a credit note, the invoice that it corrects.
+pub fn corrected(db: &Connection, corrects: Option<i64>) -> Result<Option<Invoice>> {
+    corrects.map_or(Ok(None), |id| Ok(select(db, "id = ?", [id])?.pop()))
+}
+
+/// The first day that has been invoiced and that the rate card now prices otherwise than it did at the last issue.
+pub fn repriced_from(db: &Connection, settings: &Billing) -> Result<Option<NaiveDate>> {
+    let is_last = "id = (SELECT invoice FROM ledger WHERE account LIKE 'revenue:%' ORDER BY rowid DESC LIMIT 1)";
+    let is_latest = "id = (SELECT id FROM invoices WHERE number IS NOT NULL AND corrects IS NULL
+                           ORDER BY month DESC, issued_on DESC LIMIT 1)";
+    let (last, latest) = (select(db, is_last, [])?.pop(), select(db, is_latest, [])?.pop());
+    let before = last.and_then(|last| last.letterhead?.rates);
+    let end = latest.and_then(|latest| Some(latest.month.next().first_day().min(latest.issued_on?.parse().ok()?)));
+    let (Some(before), Some(start), Some(end)) = (before, settings.start, end) else { return Ok(None) };
+    Ok(RateCard(&before).first_difference(RateCard(&settings.rates), start..end))
+}
+
+/// By number, or by the name that it had as a draft, among those of the PIs within reach.
 pub fn find(db: &Connection, name: &str, is_within_reach: impl Fn(&str) -> bool) -> Result<Invoice> {
     let (kind, number) = name.split_once('-').unwrap_or_default();
     let condition = match kind.to_ascii_uppercase().as_str() {
@@ -272,13 +295,15 @@ pub fn issue(
             "the PI approves a draft first; staff record an approval on paper with `coreyear invoice approve`",
         ));
     }
-    let corrected = select(db, "id = ?", [invoice.corrects])?.pop();
+    let corrected = corrected(db, invoice.corrects)?;
     let letterhead = corrected
         .as_ref()
         .and_then(|corrected| corrected.letterhead.clone())
         .unwrap_or_else(|| Letterhead::today(settings, people, &invoice.pi));
+    let letterhead = Letterhead { rates: Some(settings.rates.clone()), ..letterhead };
     // Tax is taken back on the running total, so that an invoice credited in parts comes to exactly nothing.
-    let sql = "SELECT coalesce(sum(subtotal), 0), coalesce(sum(tax), 0) FROM invoices WHERE corrects = ? AND number IS NOT NULL";
+    let sql = "SELECT coalesce(sum(subtotal), 0), coalesce(sum(tax), 0) FROM invoices
+               WHERE corrects = ? AND number IS NOT NULL";
     let (earlier, earlier_tax): (Money, Money) =
         db.prepare_cached(sql)?.query_row([invoice.corrects], |row| Ok((row.get(0)?, row.get(1)?)))?;
     let tax = tax_on(invoice.subtotal + earlier, letterhead.tax_percent) - earlier_tax;

@@ -104,8 +104,8 @@ struct Posting {
 
 fn postings(db: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Posting>> {
     let sql = format!(
-        "SELECT entry, date, corrects IS NULL, number, pi, letterhead, account, amount, memo FROM ledger JOIN invoices ON invoice = id
-         WHERE {condition} ORDER BY date, ledger.rowid"
+        "SELECT entry, date, corrects IS NULL, number, pi, letterhead, account, amount, memo
+         FROM ledger JOIN invoices ON invoice = id WHERE {condition} ORDER BY date, ledger.rowid"
     );
     db::rows(db, &sql, parameters, |row| {
         let (document, letterhead) =
@@ -177,20 +177,5 @@ pub fn statement(db: &Connection, pi: &str) -> Result<Table> {
 
 /// Whatever is wrong with the ledger, the invoices or their numbers.
 pub fn problems(db: &Connection) -> Result<Vec<String>> {
-    let checks = [
-        "SELECT 'ledger entry ' || entry || ' does not balance' FROM ledger GROUP BY entry HAVING sum(amount) != 0".to_owned(),
-        "SELECT 'the lines of DRAFT-' || id || ' do not add up to its subtotal' FROM invoices
-         WHERE subtotal != (SELECT coalesce(sum(amount), 0) FROM invoice_lines WHERE invoice = id)"
-            .to_owned(),
-        format!(
-            "SELECT 'the ledger does not agree with the total of DRAFT-' || id FROM invoices
-             WHERE iif(number IS NULL, 0, subtotal + tax) != (SELECT coalesce(sum(amount), 0) FROM ledger WHERE invoice = id AND account IN ('{RECEIVABLE}', '{BANK}'))"
-        ),
-        "SELECT 'the numbers of ' || iif(is_invoice, 'invoices', 'credit notes') || ' have a gap' FROM (
-             SELECT corrects IS NULL AS is_invoice, number AS first, number AS last FROM invoices WHERE number IS NOT NULL
-             UNION ALL SELECT is_invoice, first, last FROM lost_numbers)
-         GROUP BY is_invoice HAVING sum(last - first + 1) != max(last)"
-            .to_owned(),
-    ];
-    db::rows(db, &checks.join(" UNION ALL "), [], |row| row.get(0))
+    db::rows(db, include_str!("../../sql/statements/ledger-problems.sql"), [RECEIVABLE, BANK], |row| row.get(0))
 }

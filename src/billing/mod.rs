@@ -9,5 +9,6 @@ pub mod ledger;
 mod month;
 pub mod rates;
 mod storage_use;
+mod trace;
 
 pub use month::Month;

@@ -30,6 +30,10 @@ impl Month {
         std::iter::successors(Some(self), |month| Some(month.next())).take_while(move |month| *month <= last)
     }
 
+    pub fn days(self) -> impl Iterator<Item = NaiveDate> {
+        self.0.iter_days().take_while(move |day| Self::of(*day) == self)
+    }
+
     pub fn period(self, zone: Zone) -> Period {
         Period { start: zone.midnight(self.0), end: zone.midnight(self.next().0) }
     }

@@ -1,5 +1,8 @@
 //! The rate card: which price applies to what, on which day.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use chrono::NaiveDate;
 
 use super::Month;
@@ -29,19 +32,25 @@ impl RateCard<'_> {
         (0..self.0.len()).filter(|index| applies(&self.0[*index])).max_by_key(closeness)
     }
 
+    /// Whether it is in force, and no newer rate has taken its place.
+    fn holds_on(self, index: usize, day: NaiveDate) -> bool {
+        let rate = &self.0[index];
+        self.find(rate.per, day, rate.selectors().map(Option::unwrap_or_default)) == Some(index)
+    }
+
     /// The days of the month on which the rate applied and billing had started, and all its days.
     pub fn days_in_force(self, index: usize, month: Month, start: NaiveDate) -> (usize, usize) {
-        let rate = &self.0[index];
-        let days = || month.first_day().iter_days().take_while(|day| *day < month.next().first_day());
-        (
-            days()
-                .filter(|day| {
-                    *day >= start
-                        && self.find(rate.per, *day, rate.selectors().map(Option::unwrap_or_default)) == Some(index)
-                })
-                .count(),
-            days().count(),
-        )
+        (month.days().filter(|day| *day >= start && self.holds_on(index, *day)).count(), month.days().count())
+    }
+
+    /// The first of these days on which the two cards would charge differently.
+    pub fn first_difference(self, other: Self, days: Range<NaiveDate>) -> Option<NaiveDate> {
+        let terms = |card: Self, day: NaiveDate| -> BTreeSet<_> {
+            let holding = (0..card.0.len()).filter(|index| card.holds_on(*index, day));
+            holding.map(|index| (card.name(index), card.0[index].price, card.0[index].free)).collect()
+        };
+        let changes = self.change_days().chain(other.change_days()).chain([days.start]);
+        changes.filter(|day| days.contains(day) && terms(self, *day) != terms(other, *day)).min()
     }
 
     /// Names the rate however the settings are later ordered or priced.

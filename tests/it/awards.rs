@@ -19,7 +19,10 @@ fn awarded_site() -> TestSite {
 fn pace_and_projection_follow_from_what_was_used_and_the_pi_is_warned_once() {
     let site = awarded_site();
     // Forty cores for a fifth of the year are 8 core-years.
-    site.load("JobID|User|Account|State|Start|End|NCPUS\n1|ana|rrg-elm|COMPLETED|2026-04-01T00:00:00|2026-06-13T00:00:00|40\n");
+    site.load(
+        "JobID|User|Account|State|Start|End|NCPUS\n\
+         1|ana|rrg-elm|COMPLETED|2026-04-01T00:00:00|2026-06-13T00:00:00|40\n",
+    );
     let elm = &site.json("allocations")[0];
     for (column, expected) in [("target", 10.0), ("used", 8.0), ("pace", 4.0), ("projected", 40.0)] {
         assert_near(elm[column].as_f64(), expected);

@@ -54,7 +54,8 @@ fn closing_earns_a_refund_only_where_the_site_gives_one() {
 #[test]
 fn one_fee_goes_to_one_pi_or_is_split_so_that_the_parts_add_up() {
     let site = with_roster(
-        "username,category,pi,opened,share\nx,undergraduate,p,2026-11-03,33.33\nx,,q,,33.33\nx,,r,,33.34\ny,graduate,p,,\ny,,q,,\n",
+        "username,category,pi,opened,share\nx,undergraduate,p,2026-11-03,33.33\nx,,q,,33.33\nx,,r,,33.34\n\
+         y,graduate,p,,\ny,,q,,\n",
     );
     assert_eq!(fees(&site, "--year 2026"), ["x p 20.83", "x q 20.83", "x r 20.84", "y p 300.00"]);
 }
@@ -80,7 +81,11 @@ fn a_roster_reads_the_same_as_people_save_it() {
 #[test]
 fn a_bad_roster_names_every_bad_row_and_changes_nothing() {
     let site = with_roster("username\n");
-    site.write("bad.csv", "username,category,opened,discount\na,faculty,2020-01-01,\nb,visitor,,\nc,faculty,03/04/2026,\nd,faculty,,0.5\n");
+    site.write(
+        "bad.csv",
+        "username,category,opened,discount\na,faculty,2020-01-01,\nb,visitor,,\n\
+         c,faculty,03/04/2026,\nd,faculty,,0.5\n",
+    );
     let message = site.fails("members import bad.csv", 1);
     for part in [
         "bad.csv:3: category is \"visitor\"",

@@ -50,7 +50,7 @@ fn a_year_at_utsc_psych_from_the_september_roster_to_the_last_credit_note() {
     assert_eq!(cells(&site, "notices", "user"), ["elm", "oak"]);
     assert!(cells(&site, "notices", "user").is_empty());
     let (elm, oak) = (draft_of(&site, "elm"), draft_of(&site, "oak"));
-    site.fails(&format!("invoice issue {oak}"), 1);
+    assert!(site.fails(&format!("invoice issue {oak}"), 1).contains("is a draft, so"));
     assert_eq!(cells(&site, &format!("invoice drop {elm} rook"), "pi total"), ["elm 450.00"]);
     site.run(&format!("invoice query {oak} 2 'Has Lark not left?'"));
     site.fails(&format!("invoice approve {oak} --on-paper signed"), 1);
@@ -267,7 +267,7 @@ fn a_pi_reaches_only_their_own_invoices() {
     let approve = |pi| InvoiceRequest::Approve { invoices: vec![draft_of(&site, pi)], on_paper: Some("x".to_owned()) };
     assert!(!may(InvoiceRequest::Show { invoice: draft_of(&site, "elm") }) && !may(approve("elm")));
     assert!(!may(InvoiceRequest::Statement { pi: Some("elm".to_owned()) }));
-    assert!(may(approve("oak")) && !may(InvoiceRequest::Issue { invoices: Vec::new() }));
+    assert!(may(approve("oak")) && !may(InvoiceRequest::Issue { invoices: Vec::new(), reprice: false }));
     assert_eq!(cells(&site, "invoice list", "pi status"), ["elm draft", "oak approved"]);
 }
 
@@ -309,4 +309,41 @@ fn a_draft_that_now_asks_too_much_is_not_issued_and_a_drop_can_be_taken_back() {
     site.fails("invoice pay INV-000002 --date 2062-01-01", 1);
     site.run("invoice pay INV-000002 --amount 10 --reference cheque");
     site.fails("invoice pay INV-000002 --amount 10 --reference cheque", 1);
+}
+
+#[test]
+fn a_price_reaches_back_into_invoiced_days_only_when_staff_say_so() {
+    const RATE: &str = "[[billing.rate]]\nper = \"core-hour\"\nprice = \"1\"";
+    let mut site = billing_site(RATE);
+    let day_on_ten_cores = |id: u32, month: u32| {
+        format!(
+            "{JOBS}{id}|wren|lab|cpu|debug1|COMPLETED|2026-{month:02}-10T00:00:00|2026-{month:02}-11T00:00:00|cpu=10\n"
+        )
+    };
+    on(&mut site, "2026-10-02");
+    site.load(day_on_ten_cores(1, 9));
+    site.run("invoice draft --month 2026-09");
+    // 825 in fees, and 240 core-hours at 1.
+    assert_eq!(approve_and_issue(&site), ["INV-000001 elm 750.00", "INV-000002 oak 1065.00"]);
+
+    // Meant for October, the edit would charge 240 more for September too.
+    on(&mut site, "2026-11-02");
+    site.load(day_on_ten_cores(2, 10));
+    site.edit_settings(|text| text.replace("price = \"1\"", "price = \"2\""));
+    assert!(site.fails("invoice draft --month 2026-10", 0).contains("--reprice"));
+    assert_eq!(
+        cells(&site, &format!("invoice approve {} --on-paper signed", draft_of(&site, "oak")), "total"),
+        ["720.00"]
+    );
+    assert!(site.fails("invoice issue", 1).contains("from 2026-09-01"));
+    site.edit_settings(|text| text.replace("price = \"2\"", &format!("price = \"2\"\nfrom = \"2026-10-01\"\n{RATE}")));
+    site.run("invoice draft --month 2026-10");
+    assert_eq!(approve_and_issue(&site), ["INV-000003 oak 480.00"]);
+
+    // October's price was a mistake: 240 hours at 0.50 less.
+    site.edit_settings(|text| text.replace("price = \"2\"", "price = \"1.50\""));
+    site.run("invoice draft");
+    assert!(site.fails("invoice issue", 1).contains("from 2026-10-01"));
+    assert_eq!(cells(&site, "invoice issue --reprice", "invoice total"), ["CN-000001 -120.00"]);
+    assert!(site.json("invoice issue").is_empty());
 }

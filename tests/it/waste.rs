@@ -177,7 +177,8 @@ fn loaded(path: &str, options: &str) -> TestSite {
 #[test]
 #[ignore = "needs ../shared"]
 fn real_telemetry_gives_the_figures_that_were_counted_for_it() {
-    let query = "SELECT node, gpu, count(*), round(avg(utilization), 2), max(memory_used_mib) FROM gpu_samples GROUP BY 1, 2 ORDER BY 2";
+    let query = "SELECT node, gpu, count(*), round(avg(utilization), 2), max(memory_used_mib)
+                 FROM gpu_samples GROUP BY 1, 2 ORDER BY 2";
     for (file, expected) in [
         ("nvidia-smi/v100-1s.csv", "n1,0,107,3.67,"),
         ("nvidia-smi/h100-all-fields.csv", "n1,0,1,100,19818"),

@@ -147,7 +147,7 @@ impl Desk<'_> {
                     invoice.name(),
                     invoice.pi,
                     invoice.month,
-                    invoice.status(),
+                    invoice.status_in_words(),
                     invoice.subtotal,
                     invoice.tax,
                     invoice.total()

@@ -195,7 +195,7 @@ endpoints! {
     Change "billing/draft" "Draft a month's invoices" [MONTH]
         |given| Request::Invoice(InvoiceRequest::Draft { month: given.parsed("month")?, through: None });
     Change "billing/issue" "Number and post the approved invoices" []
-        |_| Request::Invoice(InvoiceRequest::Issue { invoices: Vec::new() });
+        |_| Request::Invoice(InvoiceRequest::Issue { invoices: Vec::new(), reprice: false });
 
     Rows "outreach" "Drafts of mail about waste" [optional("all", Flag, "Also what was sent, dismissed or snoozed")]
         |given| Request::Outreach(OutreachRequest::List { all: given.flag("all") });
