@@ -1,22 +1,18 @@
-//! Requests about awards, storage and the notices that fall due.
+//! Requests about awards, and the budgets that they set.
 
 use std::collections::BTreeMap;
 
 use super::{App, Reply, Sink};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
-use crate::ingest::file_ages::IdleFiles;
 use crate::model::{Result, Table, Timestamp};
-use crate::reports::Templates;
-use crate::reports::notices::Notices;
+use crate::row;
 use crate::site::awards::{self, Award, Defaults};
 use crate::site::people::People;
 use crate::site::sheet::{DateOrder, Upload};
 use crate::site::{Caller, Scope, Site, accounts, tree};
-use crate::store::storage::{self, Reading, USER};
-use crate::store::{self, Snapshot};
+use crate::store::{Snapshot, storage};
 use crate::usage::awards::{CORES, Standing, standings};
-use crate::{mail, row};
 
 fn award_table<'a>(awards: impl Iterator<Item = &'a Award>) -> Table {
     let row = |award: &Award| {
@@ -132,7 +128,7 @@ impl App {
         )
     }
 
-    fn standings(&self, db: &Connection, mut awards: Vec<Award>, now: Timestamp) -> Result<Vec<Standing>> {
+    pub(super) fn standings(&self, db: &Connection, mut awards: Vec<Award>, now: Timestamp) -> Result<Vec<Standing>> {
         let (snapshot, mut all) = (Snapshot::open(&self.site, db, Scope::Everything)?, Vec::new());
         while let Some(cluster) = awards.first().map(|award| self.described(&award.cluster)) {
             all.extend(standings(
@@ -147,7 +143,7 @@ impl App {
     }
 
     /// The accounts that a user is in, or is the PI of.
-    fn is_in(
+    pub(super) fn is_in(
         &self,
         db: &Connection,
         people: &People,
@@ -217,97 +213,21 @@ impl App {
                 } else {
                     "target"
                 };
-                let (start, end, plain) =
-                    (award.start.to_string(), award.end.to_string(), core_years.filter(|_| progress.resource == CORES));
-                let place = row![
+                table.rows.push(row![
                     award.cluster.as_str(),
                     award.account.as_str(),
                     people.owner_of(&award.account),
-                    start,
-                    end,
-                    kind
-                ];
-                table.rows.push(
-                    [
-                        place,
-                        row![
-                            progress.resource,
-                            progress.target,
-                            progress.used,
-                            progress.pace(),
-                            progress.projected(),
-                            plain
-                        ],
-                    ]
-                    .concat(),
-                );
+                    award.start.to_string(),
+                    award.end.to_string(),
+                    kind,
+                    progress.resource,
+                    progress.target,
+                    progress.used,
+                    progress.pace(),
+                    progress.projected(),
+                    core_years.filter(|_| progress.resource == CORES)
+                ]);
             }
-        }
-        Ok(table)
-    }
-
-    /// The latest readings of a user and their groups; for staff who name nobody, of everyone.
-    pub(super) fn storage(
-        &self,
-        db: &Connection,
-        caller: &Caller,
-        user: Option<&str>,
-        now: Timestamp,
-    ) -> Result<Vec<Reading>> {
-        let mut readings = storage::latest(db)?;
-        if let Some(user) = user.filter(|_| caller.reads_all()).or((!caller.reads_all()).then_some(&caller.user)) {
-            let is_own = self.is_in(db, &People::load(db, &self.site.settings.people)?, user, now)?;
-            let parts: Vec<String> = readings
-                .iter()
-                .filter(|reading| reading.kind == USER && reading.owner == user)
-                .map(|reading| reading.within.clone())
-                .collect();
-            let groups = crate::site::caller::groups_of(user);
-            readings.retain(|reading| {
-                if reading.kind == USER {
-                    reading.owner == user
-                } else {
-                    is_own(&reading.owner) || parts.contains(&reading.owner) || groups.contains(&reading.owner)
-                }
-            });
-        }
-        Ok(readings)
-    }
-
-    /// Puts into the outbox what has fallen due and is not there yet, or with `idle`, purge notices; and lists it.
-    pub(super) fn notices(
-        &self,
-        db: &mut Connection,
-        now: Timestamp,
-        idle: Option<&BTreeMap<String, IdleFiles>>,
-        dry_run: bool,
-    ) -> Result<Table> {
-        let (settings, mut table) = (&self.site.settings, Table::new(["user", "subject"]));
-        let notices = Notices {
-            db,
-            settings,
-            people: &People::load(db, &settings.people)?,
-            templates: &Templates::load(&self.site)?,
-            now,
-        };
-        let messages = match idle {
-            _ if store::paused(db)? => Vec::new(),
-            Some(owners) => notices.purges(owners)?,
-            None => {
-                let current = awards::all(db)?
-                    .into_iter()
-                    .filter(|award| award.period(settings.timezone).contains(now))
-                    .collect();
-                [notices.approvals()?, notices.awards(&self.standings(db, current, now)?)?, notices.quotas()?].concat()
-            }
-        };
-        let mut new = Vec::new();
-        for message in messages {
-            new.extend((!mail::has(db, &message.key)?).then_some(message));
-        }
-        table.rows.extend(new.iter().map(|message| row![message.user.as_str(), message.subject.as_str()]));
-        if !dry_run && !new.is_empty() {
-            db::write(db, |db| new.iter().try_for_each(|message| mail::post(db, now, message).map(drop)))?;
         }
         Ok(table)
     }

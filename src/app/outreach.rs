@@ -1,4 +1,4 @@
-//! Requests about mail to people who waste, and about the outbox. The comments are the command line's help.
+//! Requests about mail to people who waste. The comments are the command line's help.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,15 +7,16 @@ use super::{App, Reply, Sink};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
 use crate::efficiency::cost::Cost;
+use crate::fairshare::explain::Explanation;
 use crate::model::{Error, Field, JobNumber, Period, Result, Seconds, Table};
 use crate::outreach::digests::{self, DISMISSED, DRAFT, Digest, SENT, SNOOZED};
 use crate::outreach::{Desk, idle, is_left_alone};
 use crate::reports::Templates;
+use crate::row;
 use crate::scheduler::Control;
 use crate::site::people::People;
 use crate::site::{Caller, Power, Role, Scope};
 use crate::store::{self, Snapshot};
-use crate::{mail, row};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
@@ -61,19 +62,6 @@ pub enum OutreachRequest {
     Edit { draft: String, subject: Option<String>, body: Option<String> },
 }
 
-#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
-pub enum OutboxRequest {
-    /// List messages and what became of them: yours, or for staff everyone's
-    List,
-    /// Send what is due. The service does this by itself
-    Deliver,
-    /// Put parked messages back in line
-    Retry {
-        #[arg(required = true)]
-        ids: Vec<i64>,
-    },
-}
-
 impl OutreachRequest {
     pub fn needs(&self) -> (Role, Power) {
         if matches!(self, Self::List { .. } | Self::Show { .. } | Self::Effect) {
@@ -108,13 +96,26 @@ fn open_draft(db: &Connection, name: &str) -> Result<Digest> {
 }
 
 impl Desk<'_> {
+    fn shown(&self, Digest { id, user, status, copy_to, subject, body, .. }: Digest) -> Explanation {
+        let (to, copy) = (self.address_of(&user), copy_to.and_then(|pi| self.address_of(&pi)));
+        let text = format!(
+            "To: {}\n{}Subject: {subject}\n\n{body}",
+            to.as_deref().unwrap_or("(no address)"),
+            copy.as_ref().map(|copy| format!("Cc: {copy}\n")).unwrap_or_default()
+        );
+        let table = Table {
+            rows: vec![row![id, user, status, to, copy, subject, body]],
+            ..Table::new(["id", "user", "status", "to", "cc", "subject", "body"])
+        };
+        Explanation { text, table, histories: Vec::new() }
+    }
+
     fn listing(&self, mut digests: Vec<Digest>) -> Table {
         digests.sort_by(|a, b| {
             b.decided.is_none().cmp(&a.decided.is_none()).then(b.decided.cmp(&a.decided)).then(a.cost.rank(&b.cost))
         });
         let row = |digest: Digest| {
-            let address = mail::address_of(&self.settings.mail, self.people, &digest.user)
-                .map(|mailbox| mailbox.email.to_string());
+            let address = self.address_of(&digest.user);
             let status = if digest.status == DRAFT && address.is_none() { "unreachable" } else { &digest.status };
             let time = self.settings.timezone.format(digest.decided.unwrap_or(digest.drafted));
             [
@@ -131,37 +132,6 @@ impl Desk<'_> {
 }
 
 impl App {
-    pub(super) fn deliver(&self, db: &Connection) -> Result<Reply> {
-        let mail::Delivered { sent, parked, waiting, trouble } = mail::deliver(&self.site, db, self.clock)?;
-        let settings = &self.site.settings.mail;
-        let done = match settings.is_on() {
-            true => format!("Messages sent: {sent}."),
-            false => format!(
-                "Mail is off, so messages go to {}. Written: {sent}.",
-                self.site.directory.join(&settings.folder).display()
-            ),
-        };
-        let left = (parked > 0 || waiting > 0)
-            .then(|| format!(" Parked: {parked}. Waiting: {waiting}. `coreyear outbox` lists them."));
-        Ok(Reply::Note(
-            done + &left.unwrap_or_default()
-                + &trouble.map(|why| format!(" The last trouble: {why}")).unwrap_or_default(),
-        ))
-    }
-
-    pub(super) fn outbox_request(&self, db: &Connection, caller: &Caller, request: OutboxRequest) -> Result<Reply> {
-        match request {
-            OutboxRequest::List => {
-                mail::list(db, (!caller.reads_all()).then_some(&caller.user), self.site.settings.timezone)
-                    .map(Reply::Table)
-            }
-            OutboxRequest::Retry { ids } if mail::retry(db, &ids, self.clock.now())? == 0 => {
-                Err(Error::missing("no such message is parked", "`coreyear outbox` shows each message's id and status"))
-            }
-            OutboxRequest::Retry { .. } | OutboxRequest::Deliver => self.deliver(db),
-        }
-    }
-
     /// Only the live queue can end a job, and the mail that says so waits until it has.
     fn watch_cards(&self, desk: &Desk<'_>, caller: &Caller) -> Result<()> {
         let jobs = desk.idle_jobs()?;
@@ -193,6 +163,20 @@ impl App {
         })
     }
 
+    fn scan(&self, desk: &Desk<'_>, period: Option<Period>, may_send: bool, reply: Sink<'_>) -> Result<()> {
+        let found = desk.scan(period)?;
+        db::write(&mut self.site.db()?, |db| desk.record(db, &found, may_send && period.is_none()))?;
+        let is_made = "status = ? OR status = ? AND automatic AND decided >= ?";
+        let made = digests::select(desk.db, is_made, rusqlite::params![DRAFT, SENT, desk.now])?;
+        let (is_empty, any_sent) = (made.is_empty(), made.iter().any(|digest| digest.automatic));
+        reply(Reply::Table(desk.listing(made)))?;
+        if is_empty {
+            let note = "Nobody needs a mail. Without --from, the scan covers outreach.look_back up to now.";
+            return reply(Reply::Note(note.to_owned()));
+        }
+        if any_sent { reply(self.deliver(desk.db)?) } else { Ok(()) }
+    }
+
     pub(super) fn outreach_request(
         &self,
         db: &Connection,
@@ -221,44 +205,13 @@ impl App {
             OutreachRequest::Watch => may_send.then(|| self.watch_cards(&desk, caller)).transpose().map(drop),
             OutreachRequest::Scan(period) => {
                 may_send.then(|| self.watch_cards(&desk, caller)).transpose()?;
-                let found = desk.scan(period)?;
-                db::write(&mut self.site.db()?, |db| desk.record(db, &found, may_send && period.is_none()))?;
-                let made = digests::select(
-                    db,
-                    "status = ? OR status = ? AND automatic AND decided >= ?",
-                    rusqlite::params![DRAFT, SENT, now],
-                )?;
-                let (is_empty, any_sent) = (made.is_empty(), made.iter().any(|digest| digest.automatic));
-                reply(Reply::Table(desk.listing(made)))?;
-                match (is_empty, any_sent) {
-                    (true, _) => reply(Reply::Note(
-                        "Nobody needs a mail. Without --from, the scan covers outreach.look_back up to now.".to_owned(),
-                    )),
-                    (_, true) => reply(self.deliver(db)?),
-                    _ => Ok(()),
-                }
+                self.scan(&desk, period, may_send, reply)
             }
             OutreachRequest::List { all } => {
                 reply(Reply::Table(desk.listing(if all { digests::select(db, "true", [])? } else { open()? })))
             }
             OutreachRequest::Effect => reply(Reply::Table(desk.effect()?)),
-            OutreachRequest::Show { draft } => {
-                let Digest { id, user, status, copy_to, subject, body, .. } = find(db, &draft)?;
-                let address = |user: &str| {
-                    mail::address_of(&settings.mail, people, user).map(|mailbox| mailbox.email.to_string())
-                };
-                let (to, copy) = (address(&user), copy_to.as_deref().and_then(address));
-                let text = format!(
-                    "To: {}\n{}Subject: {subject}\n\n{body}",
-                    to.as_deref().unwrap_or("(no address)"),
-                    copy.as_ref().map(|copy| format!("Cc: {copy}\n")).unwrap_or_default()
-                );
-                let table = Table {
-                    rows: vec![row![id, user, status, to, copy, subject, body]],
-                    ..Table::new(["id", "user", "status", "to", "cc", "subject", "body"])
-                };
-                reply(Reply::Explanation(crate::fairshare::explain::Explanation { text, table, histories: Vec::new() }))
-            }
+            OutreachRequest::Show { draft } => reply(Reply::Explanation(desk.shown(find(db, &draft)?))),
             OutreachRequest::Edit { subject, body, .. }
                 if [&subject, &body]
                     .into_iter()

@@ -139,7 +139,8 @@ impl App {
         if !kept_opening.is_empty() {
             let whose = kept_opening.join(", ");
             reply(Reply::Note(format!(
-                "note: {name}: opening dates in earlier years were kept, and `coreyear members set` changes them: {whose}"
+                "note: {name}: opening dates in earlier years were kept, \
+                 and `coreyear members set` changes them: {whose}"
             )))?;
         }
         if !unlisted.is_empty() {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{App, Reply};
 use crate::db::audit::{self, Actor};
 use crate::db::{self, Connection};
-use crate::model::{Error, Result, Table};
+use crate::model::{Error, Result, Table, Timestamp};
 use crate::reports::Templates;
 use crate::site::members::{self, Member, Sponsor, Term};
 use crate::site::people::People;
@@ -79,7 +79,7 @@ fn change(
     db::write(db, |db| {
         let missing =
             || Error::input(format!("{user} is not a member"), "staff add people with `coreyear members add`");
-        let mut member = members::all(db)?.remove(user).ok_or_else(missing)?;
+        let mut member = members::get(db, user)?.ok_or_else(missing)?;
         let done = edit(db, &mut member)?;
         app.put_member(db, &member)?;
         audit::record(db, actor, action, &done).map(|()| Reply::Note(done))
@@ -94,7 +94,46 @@ fn terms_from(member: &mut Member, today: NaiveDate) -> impl Iterator<Item = &mu
     member.terms.iter_mut().skip(current)
 }
 
+/// `is_visible` is given each role's member and PI.
+fn roles(people: &People, today: NaiveDate, is_visible: impl Fn(&String, &String) -> bool) -> Table {
+    let mut table = Table::new(["user", "pi", "status"]);
+    for (user, member) in &people.members {
+        let roles = member.term_on(today).into_iter().flat_map(|term| &term.sponsors);
+        for role in roles.filter(|role| is_visible(user, &role.pi)) {
+            let status = match () {
+                () if member.is_closed_on(today) => "closed",
+                () if member.is_dropped_by(&role.pi, today) => "dropped",
+                () if people.is_approved(role) => "approved",
+                () => "awaiting approval",
+            };
+            table.rows.push(row![user.as_str(), role.pi.as_str(), status]);
+        }
+    }
+    table
+}
+
 impl App {
+    fn join(&self, db: &Connection, people: &People, member: &mut Member, pi: &str, now: Timestamp) -> Result<String> {
+        let (user, today) = (&member.username.clone(), self.site.settings.timezone.date(now));
+        [user, pi].into_iter().try_for_each(|name| self.must_be_open(db, name))?;
+        let has_role = member.term_on(today).is_some_and(|term| term.sponsors.iter().any(|role| role.pi == pi));
+        if !people.members.contains_key(pi) || pi == user || has_role {
+            let problem = format!("{pi} is not another member, or {user} has a role under them already");
+            return Err(Error::input(problem, "`coreyear members roles` shows roles"));
+        }
+        if !self.is_pi(db, pi)? {
+            let help = "name a PI; staff give a new one their first member with `coreyear members set`";
+            return Err(Error::input(format!("{pi} leads no group"), help));
+        }
+        for term in terms_from(member, today) {
+            term.sponsors.push(Sponsor { pi: pi.to_owned(), share: None, approved: Some(false) });
+        }
+        let facts = json!({ "name": people.name_of(pi), "user": user, "who": people.name_of(user) });
+        let key = format!("role/{user}/{pi}/{today}");
+        mail::post(db, now, &Templates::load(&self.site)?.message("role.txt", key, pi, &facts)?)?;
+        Ok(format!("{user}'s role under {pi} awaits their approval."))
+    }
+
     fn unused(&self, db: &Connection, people: &People, today: NaiveDate) -> Result<Table> {
         let clusters = self.clusters(db)?;
         let used = totals::by_keys(
@@ -139,64 +178,13 @@ impl App {
             RoleRequest::Approve { pi: Some(pi), .. } if caller.role < Role::Staff && !pis.contains(&pi) => {
                 Err(Error::Denied("a role is for its PI, their delegates or staff to approve".to_owned()))
             }
-            RoleRequest::Roles => {
-                let roles = people.members.values().flat_map(|member| {
-                    member
-                        .term_on(today)
-                        .into_iter()
-                        .flat_map(move |term| term.sponsors.iter().map(move |role| (member, role)))
-                });
-                let visible = roles.filter(|(member, role)| {
-                    caller.reads_all() || member.username == caller.user || pis.contains(&role.pi)
-                });
-                let status = |member: &Member, role: &Sponsor| {
-                    if is_closed(member) {
-                        "closed"
-                    } else if member.is_dropped_by(&role.pi, today) {
-                        "dropped"
-                    } else if people.is_approved(role) {
-                        "approved"
-                    } else {
-                        "awaiting approval"
-                    }
-                };
-                let rows = visible
-                    .map(|(member, role)| row![member.username.as_str(), role.pi.as_str(), status(member, role)])
-                    .collect();
-                Ok(Reply::Table(Table { rows, ..Table::new(["user", "pi", "status"]) }))
-            }
+            RoleRequest::Roles => Ok(Reply::Table(roles(&people, today, |user, pi| {
+                caller.reads_all() || *user == caller.user || pis.contains(pi)
+            }))),
             RoleRequest::Join { pi, user } => {
                 let user = user.as_deref().unwrap_or(actor.user);
                 change(self, &mut db, actor, user, "ask for role", |db, member| {
-                    [user, &pi].into_iter().try_for_each(|name| self.must_be_open(db, name))?;
-                    if !people.members.contains_key(&pi)
-                        || pi == user
-                        || member.term_on(today).is_some_and(|term| term.sponsors.iter().any(|role| role.pi == pi))
-                    {
-                        return Err(Error::input(
-                            format!("{pi} is not another member, or {user} has a role under them already"),
-                            "`coreyear members roles` shows roles",
-                        ));
-                    }
-                    if !self.is_pi(db, &pi)? {
-                        let help = "name a PI; staff give a new one their first member with `coreyear members set`";
-                        return Err(Error::input(format!("{pi} leads no group"), help));
-                    }
-                    terms_from(member, today).for_each(|term| {
-                        term.sponsors.push(Sponsor { pi: pi.clone(), share: None, approved: Some(false) })
-                    });
-                    let facts = json!({ "name": people.name_of(&pi), "user": user, "who": people.name_of(user) });
-                    mail::post(
-                        db,
-                        actor.now,
-                        &Templates::load(&self.site)?.message(
-                            "role.txt",
-                            format!("role/{user}/{pi}/{today}"),
-                            &pi,
-                            &facts,
-                        )?,
-                    )?;
-                    Ok(format!("{user}'s role under {pi} awaits their approval."))
+                    self.join(db, &people, member, &pi, actor.now)
                 })
             }
             RoleRequest::Approve { user, pi } => change(self, &mut db, actor, &user, "approve role", |db, member| {

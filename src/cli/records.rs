@@ -153,7 +153,8 @@ impl Usage {
 
 #[derive(clap::Args)]
 pub struct Sql {
-    /// A query over `jobs`, `steps`, `storage` or the tables of samples; - is standard input. With none, the named queries are listed
+    /// A query over `jobs`, `steps`, `storage` or the tables of samples; - is standard input. With none, the named
+    /// queries are listed
     #[arg(allow_hyphen_values = true)]
     query: Option<String>,
     /// Run one of the queries that come with Coreyear
@@ -233,7 +234,8 @@ impl Restore {
         )?;
         eprintln!("Restored into {}. Queries and imports work now.", client.directory().display());
         eprintln!(
-            "The queue, mail, invoicing and enforcement are paused, because the time since the backup may have used their numbers."
+            "The queue, mail, invoicing and enforcement are paused, \
+             because the time since the backup may have used their numbers."
         );
         eprintln!("When you have checked, run `coreyear restore --confirm --last-job-id ID`.");
         Ok(())

@@ -39,7 +39,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// The size of a trace's machine [default: its MaxProcs]
-    #[arg(long, value_name = "N", requires = "trace", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PROCESSORS)))]
+    #[arg(long, value_name = "N", requires = "trace")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PROCESSORS)))]
     processors: Option<u32>,
 }
 

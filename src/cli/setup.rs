@@ -19,7 +19,8 @@ pub struct Init {
     /// Take nodes, partitions, billing weights and priority settings from Slurm's configuration
     #[arg(long, value_name = "FILE", conflicts_with = "preset")]
     slurm_conf: Option<PathBuf>,
-    /// Read the configuration, the account tree and the history from the Slurm whose commands are on the path, and stay linked to it
+    /// Read the configuration, the account tree and the history from the Slurm whose commands are on the path, and
+    /// stay linked to it
     #[arg(long, conflicts_with_all = ["preset", "slurm_conf"])]
     from_slurm: bool,
     /// The zone of the times in job records, such as America/Toronto [default: this machine's]

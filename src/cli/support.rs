@@ -31,7 +31,8 @@ pub enum Command {
         /// Only the first rows
         #[arg(long, value_name = "N")]
         top: Option<usize>,
-        /// Instead, try the advice on the stored jobs in order of time: how often it was too small, and what it recovered
+        /// Instead, try the advice on the stored jobs in order of time: how often it was too small, and what it
+        /// recovered
         #[arg(long, conflicts_with_all = ["by", "from", "to", "user", "account", "pi", "top"])]
         backtest: bool,
     },

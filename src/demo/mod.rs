@@ -1,5 +1,6 @@
 //! `coreyear demo`: builds a sample site in a scratch directory, and walks through it with the ordinary commands.
 
+mod jobs;
 mod sample;
 mod shell;
 mod telemetry;
@@ -167,7 +168,8 @@ impl Demo {
         let (directory, data, program) = (shell.directory.display(), data.display(), program.display());
         heading("Carry on")?;
         print(format!(
-            "\nThe site stays in {directory}, until you delete it. To ask it more:\n\n  export {DATA_VARIABLE}={data}\n  {program} --help\n"
+            "\nThe site stays in {directory}, until you delete it. To ask it more:\n\n  \
+             export {DATA_VARIABLE}={data}\n  {program} --help\n"
         ))?;
         let people =
             [("a user", sample.people[1].username.as_str()), ("a PI", &sample.people[0].username), ("staff", STAFF)];

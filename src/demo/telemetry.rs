@@ -9,8 +9,9 @@ use super::sample::{CARDS_PER_NODE, Sample};
 use crate::model::hostlist;
 
 /// What [`samples`] needs of each job.
-pub const JOBS: &str = "SELECT job_id_raw, replace(node_list, ',', ' '), to_unixtime(start_time), elapsed_seconds, alloc_cpus / alloc_nodes,
-    round(100 * coalesce(cpu_efficiency, 0.8)), coalesce(peak_mem_bytes, alloc_mem_bytes / 2) / alloc_nodes / 1048576, alloc_gpus
+pub const JOBS: &str = "SELECT job_id_raw, replace(node_list, ',', ' '), to_unixtime(start_time), elapsed_seconds,
+    alloc_cpus / alloc_nodes, round(100 * coalesce(cpu_efficiency, 0.8)),
+    coalesce(peak_mem_bytes, alloc_mem_bytes / 2) / alloc_nodes / 1048576, alloc_gpus
     FROM jobs WHERE held_until > now() - INTERVAL '3 days' LIMIT 2000";
 const EVERY: usize = 120;
 

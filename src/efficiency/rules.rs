@@ -214,10 +214,8 @@ impl<'a> Judge<'a> {
             Rule::Timeouts => (state == State::Timeout && is_long && !is_session(job)).then_some(free),
             Rule::LoginNode => None,
         };
-        let (rule, (core_hours, gpu_hours)) = Rule::ALL
-            .into_iter()
-            .filter(|rule| !rules.off.contains(rule))
-            .find_map(|rule| Some((rule, broken(rule)?)))?;
+        let (rule, (core_hours, gpu_hours)) =
+            Rule::all().filter(|rule| !rules.off.contains(rule)).find_map(|rule| Some((rule, broken(rule)?)))?;
         let smaller_gpu =
             (rule == Rule::GpuTooLarge).then(smaller).flatten().map(|(name, slowdown, _)| (name.to_owned(), slowdown));
         Some(Finding {

@@ -53,36 +53,20 @@ pub fn select(db: &Connection, condition: &str, parameters: impl rusqlite::Param
 
 impl Digest {
     pub fn save(&mut self, db: &Connection) -> Result<()> {
-        let Self {
-            id,
-            user,
-            status,
-            rules,
-            automatic,
-            edited,
-            drafted,
-            decided,
-            quiet_until,
-            copy_to,
-            subject,
-            body,
-            cost,
-        } = &*self;
-        let cost = serde_json::to_string(cost)?;
         let row = params![
-            id,
-            user,
-            status,
-            rules,
-            automatic,
-            edited,
-            drafted,
-            decided,
-            quiet_until,
-            copy_to,
-            subject,
-            body,
-            cost
+            self.id,
+            self.user,
+            self.status,
+            self.rules,
+            self.automatic,
+            self.edited,
+            self.drafted,
+            self.decided,
+            self.quiet_until,
+            self.copy_to,
+            self.subject,
+            self.body,
+            serde_json::to_string(&self.cost)?
         ];
         db.prepare_cached("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(row)?;
@@ -112,19 +96,9 @@ impl Digest {
         self.decide(db, SENT, now, quiet_until)?;
         let Self { user, copy_to, subject, body, .. } = self.clone();
         let key = format!("digest/{}", self.id.unwrap_or(0));
-        mail::post(
-            db,
-            now,
-            &Message {
-                key: key.clone(),
-                user,
-                copy_to,
-                subject,
-                body,
-                not_before: Some(not_before),
-                ..Message::default()
-            },
-        )?;
+        let not_before = Some(not_before);
+        let message = Message { key: key.clone(), user, copy_to, subject, body, not_before, ..Message::default() };
+        mail::post(db, now, &message)?;
         Ok(key)
     }
 }

@@ -11,7 +11,7 @@ use crate::efficiency::survey::terms;
 use crate::mail;
 use crate::model::samples::Subject;
 use crate::model::units::in_words;
-use crate::model::{Field, FieldSet, Period, Phase, Record, Result, Seconds, Timestamp};
+use crate::model::{Field, FieldSet, Period, Phase, Record, Result, Seconds};
 use crate::site::Cluster;
 use crate::site::hardware::Inventory;
 use crate::site::waste::Rule;
@@ -87,13 +87,9 @@ impl Desk<'_> {
 
     /// The next step for the job, if it is due. Each waits for the mail before it to have gone.
     fn due(&self, db: &Connection, idle: &IdleJob) -> Result<Option<i64>> {
-        let rules = &self
-            .clusters
-            .iter()
-            .find(|cluster| cluster.name == idle.cluster)
-            .map(|cluster| cluster.waste.clone())
-            .unwrap_or_default();
-        let sql = "SELECT stage, message FROM idle_warnings WHERE cluster = ? AND job IS ? AND started IS ? AND time >= ? ORDER BY time, stage";
+        let Some(Cluster { waste: rules, .. }) = self.cluster(&idle.cluster) else { return Ok(None) };
+        let sql = "SELECT stage, message FROM idle_warnings
+                   WHERE cluster = ? AND job IS ? AND started IS ? AND time >= ? ORDER BY time, stage";
         let place =
             params![idle.cluster, idle.job.number(Field::RawId), idle.job.number(Field::RunStart), idle.idle.start];
         let Some((stage, message)) =
@@ -133,11 +129,7 @@ impl Desk<'_> {
                     |field| idle.job.text(field).unwrap_or_default().replace(char::is_control, " "),
                     idle.job.number(Field::Gpus),
                 );
-                let cluster = self
-                    .clusters
-                    .iter()
-                    .find(|cluster| cluster.name == idle.cluster)
-                    .filter(|_| gpus == Some(idle.cards as i64));
+                let cluster = self.cluster(&idle.cluster).filter(|_| gpus == Some(idle.cards as i64));
                 json!({
                     "id": text(Field::JobId),
                     "name": text(Field::JobName),
@@ -150,7 +142,8 @@ impl Desk<'_> {
                 })
             };
             let jobs: Vec<_> = own.iter().map(job).collect();
-            let facts = json!({ "name": self.people.name_of(&user), "stage": stage, "jobs": jobs, "signature": self.settings.outreach.signature });
+            let (name, signature) = (self.people.name_of(&user), &self.settings.outreach.signature);
+            let facts = json!({ "name": name, "stage": stage, "jobs": jobs, "signature": signature });
             let mail::Message { subject, body, .. } =
                 self.templates.message("idle-gpu.txt", String::new(), &user, &facts)?;
             let gpu_hours = own.iter().map(|(idle, _)| idle.cards as f64 * idle.idle.length().0 as f64 / 3_600.0).sum();
@@ -165,7 +158,7 @@ impl Desk<'_> {
                 cost,
                 ..Digest::default()
             };
-            let key = digest.send(db, self.now, self.now, None::<Timestamp>)?;
+            let key = digest.send(db, self.now, self.now, None)?;
             for (idle, _) in own {
                 let row = params![
                     idle.cluster,

@@ -29,18 +29,25 @@ impl Desk<'_> {
         self.settings.mail.is_on() && self.settings.outreach.automatic.contains(&rule)
     }
 
+    pub fn address_of(&self, user: &str) -> Option<String> {
+        crate::mail::address_of(&self.settings.mail, self.people, user).map(|mailbox| mailbox.email.to_string())
+    }
+
     pub fn is_reachable(&self, user: &str) -> bool {
-        crate::mail::address_of(&self.settings.mail, self.people, user).is_some()
+        self.address_of(user).is_some()
+    }
+
+    fn cluster(&self, name: &str) -> Option<&Cluster> {
+        self.clusters.iter().find(|cluster| cluster.name == name)
     }
 }
 
 /// Whether waste under this user and account is nobody's to write about.
 pub fn is_left_alone(settings: &Settings, people: &People, user: &str, account: &str, now: Timestamp) -> bool {
     let rules = &settings.outreach;
-    let is_closed = people.members.get(user).is_some_and(|member| member.is_closed_on(settings.timezone.date(now)));
     let names = [account, crate::site::accounts::bare_name(account)];
     user.is_empty()
-        || is_closed
+        || people.is_closed_on(user, settings.timezone.date(now))
         || rules.exempt_users.iter().any(|name| name == user)
         || rules.exempt_accounts.iter().any(|name| names.contains(&name.as_str()))
 }

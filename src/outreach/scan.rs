@@ -39,7 +39,7 @@ impl Desk<'_> {
         for digest in digests::select(self.db, "status IN (?, ?) AND quiet_until IS NOT NULL", [SENT, DISMISSED])? {
             told.entry(digest.user).or_default()[usize::from(digest.automatic)] = digest.decided.unwrap_or_default();
         }
-        let automatic: Vec<Rule> = Rule::ALL.into_iter().filter(|rule| self.is_automatic(*rule)).collect();
+        let automatic: Vec<Rule> = Rule::all().filter(|rule| self.is_automatic(*rule)).collect();
         let mut found = Found { period, families: Vec::new(), needs: Vec::new() };
         for cluster in self.clusters {
             let sql = "SELECT job, started FROM idle_warnings WHERE cluster = ?";
@@ -98,12 +98,17 @@ impl Desk<'_> {
             .filter(|digest| digest.rules.split(',').any(|rule| rules.iter().any(|own| own == rule)))
             .count();
         let pi = self.people.payer(&items[0].0.account, user, zone.date(self.now));
-        let copy_to = (repeats >= outreach.copy_pi_after && ![user, UNASSIGNED].contains(&pi) && self.is_reachable(pi))
-            .then_some(pi);
+        let may_copy = ![user, UNASSIGNED].contains(&pi) && !self.people.is_closed_on(pi, zone.date(self.now));
+        let copy_to = (repeats >= outreach.copy_pi_after && may_copy && self.is_reachable(pi)).then_some(pi);
         let hours = |hours: f64| (hours >= 0.05).then(|| figure(hours));
-        let costs = |cost: Cost| json!({ "core_hours": hours(cost.core_hours), "gpu_hours": hours(cost.gpu_hours), "money": cost.money() });
+        let costs = |cost: Cost| {
+            let [core_hours, gpu_hours] = [cost.core_hours, cost.gpu_hours].map(hours);
+            json!({ "core_hours": core_hours, "gpu_hours": gpu_hours, "money": cost.money() })
+        };
         let item = |(family, blame): &Item<'_>| {
-            let cluster = self.clusters.iter().find(|cluster| cluster.name == family.cluster);
+            let is_resized =
+                [Rule::Memory, Rule::MemoryPerGpu, Rule::Serial, Rule::LowCpu].contains(&blame.finding.rule);
+            let cluster = self.cluster(&family.cluster).filter(|_| is_resized);
             let advice = advice::explain(blame, &family.needs);
             json!({
                 "rule": blame.finding.rule,
@@ -111,7 +116,7 @@ impl Desk<'_> {
                 "cluster": family.cluster,
                 "jobs": blame.jobs,
                 "examples": blame.examples.iter().map(|(_, id)| id).collect::<Vec<_>>(),
-                "saving": cluster.filter(|_| [Rule::Memory, Rule::MemoryPerGpu, Rule::Serial, Rule::LowCpu].contains(&blame.finding.rule)).and_then(|cluster| hours(advice::saving(family, cluster))),
+                "saving": cluster.and_then(|cluster| hours(advice::saving(family, cluster))),
                 "advice": advice,
                 "cost": costs(blame.finding.cost),
             })
@@ -168,15 +173,11 @@ impl Desk<'_> {
                     && digest.decided > Some(now - outreach.repeats_within)
             };
             let sent: Vec<&Digest> = own.iter().copied().filter(is_recent).collect();
-            for cluster in self
-                .clusters
-                .iter()
-                .filter(|cluster| cluster.waste.penalty.is_some_and(|penalty| sent.len() >= penalty.after_digests))
-            {
-                if items
-                    .iter()
-                    .any(|(family, blame)| family.cluster == cluster.name && blame.finding.rule.wastes_hours())
-                {
+            for cluster in self.clusters {
+                let was_told = cluster.waste.penalty.is_some_and(|penalty| sent.len() >= penalty.after_digests);
+                let wastes =
+                    |(family, blame): &Item<'_>| family.cluster == cluster.name && blame.finding.rule.wastes_hours();
+                if was_told && items.iter().any(wastes) {
                     db.execute("INSERT OR IGNORE INTO persistent_waste VALUES (?, ?)", [&cluster.name, user])?;
                 }
             }
@@ -192,14 +193,11 @@ impl Desk<'_> {
                 automatic,
                 ..self.compose(user, &items, found.period, &sent)?
             };
-            match automatic {
-                true => drop(digest.send(
-                    db,
-                    now,
-                    outreach.working_time(self.settings.timezone, now),
-                    Some(now + outreach.cool_down),
-                )?),
-                false => digest.save(db)?,
+            if automatic {
+                let not_before = outreach.working_time(self.settings.timezone, now);
+                digest.send(db, now, not_before, Some(now + outreach.cool_down))?;
+            } else {
+                digest.save(db)?;
             }
         }
         self.clusters.iter().zip(&found.needs).try_for_each(|(cluster, needs)| hints::keep(db, &cluster.name, needs))

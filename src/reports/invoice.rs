@@ -35,11 +35,7 @@ pub struct Document {
 
 impl Document {
     pub fn of(db: &Connection, invoice: &Invoice, settings: &Billing, people: &People) -> Result<Self> {
-        let corrected = invoice
-            .corrects
-            .map(|id| invoices::select(db, "id = ?", [id]))
-            .transpose()?
-            .and_then(|mut found| found.pop());
+        let corrected = invoices::corrected(db, invoice.corrects)?;
         let kept = invoice.letterhead.clone().or_else(|| corrected.as_ref()?.letterhead.clone());
         let mut letterhead = kept.unwrap_or_else(|| Letterhead::today(settings, people, &invoice.pi));
         // A credit note shows what is given back, without signs.

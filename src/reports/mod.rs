@@ -9,4 +9,4 @@ pub mod replay;
 pub mod table;
 mod templates;
 
-pub use templates::Templates;
+pub use templates::{Templates, pages};

@@ -110,7 +110,7 @@ impl Notices<'_> {
             } else {
                 self.people.payer(&reading.owner, &reading.owner, self.today())
             };
-            let is_gone = self.people.members.get(to).is_some_and(|member| member.is_closed_on(self.today()));
+            let is_gone = self.people.is_closed_on(to, self.today());
             for (what, amount, show) in [
                 ("space", reading.bytes, human_size as fn(i64) -> String),
                 ("files", reading.files, |count| count.to_string()),

@@ -1,5 +1,6 @@
 //! A replay as one page of HTML that needs no other file.
 
+use minijinja::value::Serde;
 use serde_json::json;
 
 use super::chart::Chart;
@@ -54,21 +55,14 @@ pub fn page(title: &str, results: &Results<'_>, people: &People) -> Result<Strin
             chart(&table, "Share of the work", "%", "share", 100.0),
         ];
         let rows: Vec<Vec<String>> = table.rows.iter().map(|row| row.iter().map(text).collect()).collect();
-        json!({ "heading": heading, "charts": charts.iter().flatten().collect::<Vec<_>>(), "columns": table.columns, "rows": rows })
+        let charts: Vec<&Chart> = charts.iter().flatten().collect();
+        json!({ "heading": heading, "charts": charts, "columns": table.columns, "rows": rows })
     };
     let sections =
         [(By::Policy, "Overall"), (By::Size, "By size"), (By::Group, "Who gains and who loses"), (By::Bill, "Bills")]
             .map(section);
-    let facts = json!({ "title": title, "sections": sections, "notes": results.notes(), "style": include_str!("../../reports/portal/portal.css") });
-    let mut templates = minijinja::Environment::new();
-    templates
-        .add_template("chart.html", include_str!("../../reports/portal/chart.html"))
-        .and_then(|()| {
-            templates.render_named_str(
-                "replay.html",
-                include_str!("../../reports/replay.html"),
-                minijinja::value::Serde(&facts),
-            )
-        })
-        .map_err(|error| Error::Worded(error.to_string()))
+    let style = include_str!("../../reports/portal/portal.css");
+    let facts = json!({ "title": title, "sections": sections, "notes": results.notes(), "style": style });
+    let page = super::pages().and_then(|pages| pages.get_template("replay.html")?.render(Serde(&facts)));
+    page.map_err(|error| Error::Worded(error.to_string()))
 }

@@ -30,6 +30,15 @@ const BUILT_IN: &[(&str, &str)] = &built_in![
     "role.txt"
 ];
 
+/// The portal's page and a replay's, with the parts that they share. A site cannot replace these.
+pub fn pages() -> Result<Environment<'static>, minijinja::Error> {
+    let mut templates = Environment::new();
+    for (path, text) in built_in!["portal/head.html", "portal/chart.html", "portal/page.html", "replay.html"] {
+        templates.add_template(path.trim_start_matches("portal/"), text)?;
+    }
+    Ok(templates)
+}
+
 pub struct Templates(Environment<'static>);
 
 fn faulty(error: minijinja::Error) -> Error {
@@ -63,7 +72,6 @@ impl Templates {
         Ok(Message {
             key,
             user: user.to_owned(),
-
             subject: subject.to_owned(),
             body: format!("{}\n", body.trim()),
             ..Message::default()

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use clap::ValueEnum;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Bytes, Seconds};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     IdleGpu,
@@ -31,32 +32,13 @@ pub enum Rule {
 
 impl Rule {
     /// In the order in which they are tried.
-    pub const ALL: [Self; 17] = {
-        use Rule::*;
-        [
-            IdleGpu,
-            GpuTooLarge,
-            LowGpu,
-            CoresPerGpu,
-            MemoryPerGpu,
-            GpuSpread,
-            IdleNodes,
-            IdleCores,
-            Serial,
-            LowCpu,
-            Memory,
-            Spread,
-            TimeLimit,
-            ShortJobs,
-            OutOfMemory,
-            Timeouts,
-            LoginNode,
-        ]
-    };
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::value_variants().iter().copied()
+    }
 
     /// As the settings spell it.
     pub fn name(self) -> String {
-        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
     /// Whether it counts hours that were held for nothing. The others cost waiting, or the scheduler's time.

@@ -70,7 +70,7 @@ pub fn find(
             .collect();
         let Some(((first, _), (last, _))) = started.first().zip(started.last()) else { continue };
         let usual = started.iter().map(|(_, jobs)| jobs).sum::<i64>() as f64 / ((*last - *first).num_days() + 1) as f64;
-        let days: Vec<NaiveDate> = month.first_day().iter_days().take_while(|day| Month::of(*day) == month).collect();
+        let days: Vec<NaiveDate> = month.days().collect();
         let is_empty = |day: &NaiveDate| started.binary_search_by_key(day, |(day, _)| *day).is_err();
         for run in days.chunk_by(|a, b| is_empty(a) == is_empty(b)).filter(|run| is_empty(&run[0])) {
             if usual * run.len() as f64 >= JOBS_EXPECTED && (run.len() >= LONG_WEEKEND || usual >= NEVER_QUIET) {

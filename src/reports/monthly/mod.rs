@@ -1,45 +1,35 @@
 //! The monthly report, for each PI and for the site. All of them come from the same few passes over the store.
 
 mod compose;
+mod facts;
+mod figures;
 pub mod gaps;
+mod headlines;
 mod pdf;
+mod words;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::facts::Facts;
 use super::Templates;
 use super::table::{self, Output};
 use crate::billing::Month;
-use crate::billing::invoices::{self, Invoice};
+use crate::billing::invoices;
 use crate::db::Connection;
-use crate::efficiency::survey::{Family, Survey};
+use crate::efficiency::survey::Survey;
 use crate::fairshare::{self, Detail};
 use crate::mail::Message;
-use crate::model::{Field, Result, Summary, Table, Timestamp};
-use crate::site::people::People;
+use crate::model::{Field, Money, Result, Summary, Table, Timestamp};
+use crate::site::people::{People, UNASSIGNED};
 use crate::site::{Cluster, awards};
-use crate::store::Snapshot;
-use crate::store::storage::{self, Reading};
-use crate::usage::awards::{Standing, standings};
-use crate::usage::totals::{self, Key, Query, Totals};
-use crate::usage::waits::{self, Waits};
+use crate::store::{Snapshot, storage};
+use crate::usage::awards::standings;
+use crate::usage::totals::{self, Key, Query};
+use crate::usage::waits;
 
 const MONTHS_SHOWN: u32 = 6;
-
-/// What is known of one group, or of the site.
-#[derive(Default)]
-pub struct Facts {
-    /// By member, or for the site by PI; and then by month.
-    usage: BTreeMap<String, BTreeMap<Month, Totals>>,
-    waits: Waits,
-    awards: Vec<Standing>,
-    /// The members' fair-share factors, by account.
-    factors: BTreeMap<String, Vec<f64>>,
-    wasteful: Vec<Family>,
-    storage: Vec<Reading>,
-    invoices: Vec<Invoice>,
-}
 
 pub struct Monthly<'a> {
     pub month: Month,
@@ -139,7 +129,7 @@ impl<'a> Monthly<'a> {
         for invoice in invoices::select(db, "month <= ?", [month.to_string()])? {
             for_both(&invoice.pi, &mut |facts, _| facts.invoices.push(invoice.clone()));
         }
-        groups.remove(&Some(crate::site::people::UNASSIGNED.to_owned()));
+        groups.remove(&Some(UNASSIGNED.to_owned()));
         Ok(Self { month, groups, people, snapshot, as_of })
     }
 
@@ -148,10 +138,7 @@ impl<'a> Monthly<'a> {
         let has_news = |facts: &Facts| {
             facts.usage.values().any(|months| months.range(self.month.back(1)..).next().is_some())
                 || !facts.awards.is_empty()
-                || facts.invoices.iter().any(|invoice| {
-                    invoice.month == self.month
-                        || invoice.number.is_some() && invoice.balance() != crate::model::Money::ZERO
-                })
+                || facts.invoices.iter().any(|invoice| invoice.month == self.month || invoice.balance() != Money::ZERO)
         };
         self.groups.iter().filter(|(_, facts)| has_news(facts)).filter_map(|(pi, _)| pi.clone()).collect()
     }

@@ -22,11 +22,7 @@ use crate::server::guard::Visitor;
 use crate::server::http::Asked;
 use crate::site::{Caller, Role};
 
-static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
-    let mut templates = Environment::new();
-    templates.add_template("chart.html", include_str!("../../../reports/portal/chart.html"))?;
-    templates.add_template("page.html", include_str!("../../../reports/portal/page.html")).map(|()| templates)
-});
+static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(crate::reports::pages);
 
 pub fn encoded(text: &str) -> String {
     serde_urlencoded::to_string([("", text)]).unwrap_or_default().trim_start_matches('=').replace('+', "%20")
