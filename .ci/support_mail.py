@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import sqlite3
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -212,6 +213,9 @@ def check_outbox(home: Path, stack: ExitStack) -> None:
     expect("a wrong password parks nothing", set(deliver(site, 3600).values()), {"waiting"})
     expect("and sends nothing", server.offered, [])
     (home / "password").write_text(f"{PASSWORD}\n")
+    server.sign_in_reply = "554 5.7.1 Client host blocked"
+    expect("nor does any other 5xx to our sign-in", set(deliver(site, 3900).values()), {"waiting"})
+    server.sign_in_reply = None
     server.refusals = {"full@example.org": "452 4.2.2 Mailbox full", "gone@example.org": "550 5.1.1 No such user"}
     expect("4xx waits and 5xx is parked", deliver(site, 7200), {"fine": "sent", "full": "waiting", "gone": "parked"})
     server.refusals = {}
@@ -239,6 +243,25 @@ def check_outbox(home: Path, stack: ExitStack) -> None:
     statuses = [deliver(site, seconds) for seconds in [60, 7200]][-1]
     expect("kill -9 during DATA parks that message", statuses, {"a": "sent", "b": "sent"} | {first: "parked"})
     expect("and nothing arrives twice", server.users(), ["a", "b"])
+
+    server.letters.clear()
+    server.hangs_up.set()
+    site = with_drafts(home / "cut", stack, server.settings(), ["a"])
+    site.attempt("coreyear outreach send --all")
+    server.hangs_up.clear()
+    expect("a hang-up after DATA parks it too", (deliver(site, 7200), server.users()), ({"a": "parked"}, ["a"]))
+
+    server.letters.clear()
+    server.refusals = {"gone@example.org": "550 5.1.1 No such user"}
+    site = Site(home / "lists", stack, server.settings() + CLUSTER)
+    with closing(sqlite3.connect(next((site.home / "data").glob("*.db")))) as outbox, outbox:
+        columns = "key, user, address, subject, body, created, due, next_try"
+        for user, address in [("zoe", "zo\u00eb@example.org"), ("list", "a,gone,b")]:
+            values = [user, user, address, "Subject", "Body", *[int(NOW.timestamp())] * 3]
+            outbox.execute(f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+    expect("an address that needs SMTPUTF8 holds up nothing", deliver(site, 0), {"zoe": "parked", "list": "sent"})
+    expect("one dead address keeps it from nobody else", server.users(), ["a", "b"])
+    expect_in("and is named", site.run("coreyear outbox"), "not to gone@example.org")
 
 
 def check_sendmail(home: Path, stack: ExitStack) -> None:

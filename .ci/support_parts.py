@@ -134,7 +134,8 @@ class MailServer:
         self.letters: list[Letter] = []
         self.offered: list[str] = []
         self.refusals: dict[str, str] = {}
-        self.stalls = threading.Event()
+        self.stalls, self.hangs_up = threading.Event(), threading.Event()
+        self.sign_in_reply: str | None = None
         (home / "password").write_text(f"{PASSWORD}\n")
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
         for line in [
@@ -155,6 +156,7 @@ class MailServer:
             tls_context=tls,
             require_starttls=True,
             auth_required=True,
+            enable_SMTPUTF8=False,
             authenticator=self.sign_in,
         )
         controller.start()
@@ -176,6 +178,8 @@ class MailServer:
         """
 
     def sign_in(self, _server: Any, _session: Any, _envelope: Any, _mechanism: str, given: Any) -> Any:
+        if self.sign_in_reply:
+            return AuthResult(success=False, handled=False, message=self.sign_in_reply)
         return AuthResult(success=(given.login, given.password) == (b"coreyear", PASSWORD.encode()), handled=False)
 
     async def handle_RCPT(self, _server: Any, _session: Any, envelope: Any, address: str, _options: Any) -> str:
@@ -185,8 +189,10 @@ class MailServer:
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
-    async def handle_DATA(self, _server: Any, _session: Any, envelope: Any) -> str:
+    async def handle_DATA(self, server: Any, _session: Any, envelope: Any) -> str:
         self.letters.append(Letter.parse(envelope.rcpt_tos, envelope.original_content))
+        if self.hangs_up.is_set():
+            server.transport.abort()
         while self.stalls.is_set():
             await asyncio.sleep(0.05)
         return "250 OK"

@@ -107,11 +107,9 @@ pub fn deliver(site: &Site, db: &Connection, clock: Clock) -> Result<Delivered> 
                 Err(Failure::Permanent(why)) => done.parked += mark("parked", why, now)?,
                 Err(Failure::Passing(why) | Failure::Unreachable(why)) => drop(mark("waiting", why, now + pause)?),
             }
-            match outcome {
-                Ok(_) => {}
-                Err(Failure::Passing(why) | Failure::Permanent(why)) => done.trouble = Some(why),
-                Err(Failure::Unreachable(why)) => {
-                    done.trouble = Some(why);
+            if let Err(failure) = outcome {
+                done.trouble = Some(failure.why().to_owned());
+                if matches!(failure, Failure::Unreachable(_)) {
                     break;
                 }
             }

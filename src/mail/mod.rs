@@ -2,6 +2,7 @@
 
 mod compose;
 mod deliver;
+mod smtp;
 mod transport;
 
 use rusqlite::{OptionalExtension, params};
