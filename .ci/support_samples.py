@@ -124,7 +124,9 @@ def check_prometheus(home: Path, stack: ExitStack) -> None:
     collectors = "--collector.disable-defaults --collector.cpu --collector.meminfo --collector.loadavg"
     site.start(f"prometheus-node-exporter --web.listen-address=127.0.0.1:{node_port} {collectors}", "node.log")
     options = f"--config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:{port}"
-    site.start(f"prometheus {options}", "prometheus.log")
+    # Enough for one step of the CPUs' counters, and too few for a whole pull.
+    most_samples = 60 * (os.cpu_count() or 1)
+    site.start(f"prometheus {options} --query.max-samples={most_samples}", "prometheus.log")
 
     def is_scraping() -> bool:
         try:

@@ -13,9 +13,13 @@ pub const STEPS_PER_QUERY: i64 = 60;
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Answer {
+    /// It may be there, in part, beside an error.
     data: Option<Data>,
     error: Option<String>,
+    error_type: Option<String>,
+    warnings: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -66,49 +70,74 @@ fn queries(source: &Prometheus) -> Vec<(Subject, Meaning, i64, String)> {
     others.into_iter().chain(of_cards).collect()
 }
 
-/// The samples at each multiple of the step after the period's start, up to and including its end.
-pub fn read(source: &Prometheus, period: Period) -> Result<Vec<Track>> {
-    let step = source.step.0;
-    let (first, agent) = ((period.start.0.div_euclid(step) + 1) * step, http::agent(None, Seconds::MINUTE * 3)?);
-    let (mut assembly, mut tracks) = (Assembly::default(), Tracks::default());
-    let token = source.token_file.as_deref().map(read_text).transpose()?;
-    // The address may hold a password.
-    let host = source.url.rsplit(['@']).next().unwrap_or_default();
-    let failed = |problem: String| {
-        Error::input(format!("Prometheus at {host}: {problem}"), "check [[telemetry.prometheus]] in the settings")
-    };
-    for (subject, meaning, steps, query) in queries(source).into_iter().filter(|_| first <= period.end.0) {
-        let mut request = agent.post(format!("{}/api/v1/query_range", source.url.trim_end_matches('/')));
-        if let Some(token) = &token {
+struct Server<'a> {
+    source: &'a Prometheus,
+    agent: ureq::Agent,
+    token: Option<String>,
+}
+
+impl Server<'_> {
+    /// The address may hold a password.
+    fn name(&self) -> String {
+        format!("Prometheus at {}", self.source.url.rsplit('@').next().unwrap_or_default())
+    }
+
+    fn failed(&self, problem: impl std::fmt::Display) -> Error {
+        Error::input(format!("{}: {problem}", self.name()), "check [[telemetry.prometheus]] in the settings")
+    }
+
+    fn answer(&self, query: &str, first: i64, last: i64) -> Result<Answer> {
+        let mut request = self.agent.post(format!("{}/api/v1/query_range", self.source.url.trim_end_matches('/')));
+        if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {}", token.trim()));
         }
-        let form = [
-            ("query", query),
-            ("start", first.to_string()),
-            ("end", period.end.0.to_string()),
-            ("step", step.to_string()),
-        ];
-        let mut response = request.send_form(form).map_err(|error| failed(error.to_string()))?;
-        let body = response
-            .body_mut()
-            .with_config()
-            .limit(MAX_ANSWER_BYTES)
-            .read_to_vec()
-            .map_err(|error| failed(error.to_string()))?;
-        let answer: Answer = serde_json::from_slice(&body)
-            .map_err(|_| failed(format!("it answered {}, and not as its API does", response.status())))?;
-        for Series { metric, values } in answer.data.ok_or_else(|| failed(answer.error.unwrap_or_default()))?.result {
-            let node = metric
-                .get(&source.node_label)
-                .ok_or_else(|| failed(format!("a series has no label {:?}", source.node_label)))?;
+        let [start, end, step] = [first, last, self.source.step.0].map(|number| number.to_string());
+        let form = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
+        let mut response = request.send_form(form).map_err(|error| self.failed(error))?;
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+        serde_json::from_slice(&body.map_err(|error| self.failed(error))?)
+            .map_err(|_| self.failed(format!("it answered {}, and not as its API does", response.status())))
+    }
+
+    /// From the step `first` up to `last`. A range with too many samples for Prometheus, or that takes it too long, is
+    /// asked for in halves.
+    fn series(&self, query: &str, first: i64, last: i64) -> Result<Vec<Series>> {
+        let (answer, step) = (self.answer(query, first, last)?, self.source.step.0);
+        if matches!(answer.error_type.as_deref(), Some("execution" | "timeout")) && last - first >= step {
+            let middle = first + (last - first) / step / 2 * step;
+            let mut series = self.series(query, first, middle)?;
+            series.extend(self.series(query, middle + step, last)?);
+            return Ok(series);
+        }
+        // One of its stores may not have answered. What is missing stays unknown, until it is pulled again.
+        for warning in answer.warnings.iter().flatten().filter(|warning| !warning.starts_with("PromQL")) {
+            tracing::warn!("{} warns: {warning}", self.name());
+        }
+        match (answer.data, answer.error) {
+            (Some(data), None) => Ok(data.result),
+            (_, error) => Err(self.failed(error.unwrap_or("its answer has no data".to_owned()))),
+        }
+    }
+}
+
+/// The samples at each multiple of the step after the period's start, up to and including its end.
+pub fn read(source: &Prometheus, period: Period) -> Result<Vec<Track>> {
+    let (step, token) = (source.step.0, source.token_file.as_deref().map(read_text).transpose()?);
+    let server = Server { source, agent: http::agent(None, Seconds::MINUTE * 3)?, token };
+    let first = (period.start.0.div_euclid(step) + 1) * step;
+    let (mut assembly, mut tracks) = (Assembly::default(), Tracks::default());
+    for (subject, meaning, steps, query) in queries(source).into_iter().filter(|_| first <= period.end.0) {
+        let all = server.series(&query, first, period.end.0)?;
+        if !all.is_empty() && !all.iter().any(|series| series.metric.contains_key(&source.node_label)) {
+            return Err(server.failed(format!("no series has the label {:?}", source.node_label)));
+        }
+        for Series { metric, values } in all {
+            // It also watches machines that are not the cluster's.
+            let Some(node) = metric.get(&source.node_label) else { continue };
             let series = assembly.series(subject, node, &metric);
             for (time, value) in values {
-                series.add(
-                    meaning,
-                    &metric,
-                    (Timestamp(time as i64), (steps * step) as u32),
-                    value.parse().unwrap_or(f64::NAN),
-                );
+                let when = (Timestamp(time as i64), (steps * step) as u32);
+                series.add(meaning, &metric, when, value.parse().unwrap_or(f64::NAN));
             }
         }
     }
