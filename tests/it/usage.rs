@@ -186,9 +186,9 @@ fn every_named_query_runs_and_the_manual_lists_every_column() {
         let name = named["named"].as_str().unwrap();
         assert_eq!(site.json(&format!("sql --named {name}")).is_empty(), name == "left-running", "{name}");
     }
-    let manual = std::fs::read_to_string(crate::support::project("docs/sql.md")).unwrap();
+    let manual = std::fs::read_to_string(crate::support::project("docs/tables.md")).unwrap();
     for column in site.sql("SELECT DISTINCT column_name FROM information_schema.columns WHERE table_schema = 'public'")
     {
-        assert!(manual.contains(&format!("`{column}`")), "docs/sql.md lacks {column}");
+        assert!(manual.contains(&format!("`{column}`")), "docs/tables.md lacks {column}");
     }
 }
