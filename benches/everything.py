@@ -131,7 +131,7 @@ def load(site: Site, files: list[Path], *, with_peer: bool) -> Timing:
 
 
 def served(site: Site, service: Service, feature: Feature, token: str) -> list[Timing | None]:
-    remote = os.environ | {"COREYEAR_SERVER": f"http://127.0.0.1:{service.port}", "COREYEAR_TOKEN": token}
+    remote = service.environment(token)
     runs: list[tuple[object, Callable[[], Timing]]] = [
         (feature.is_served, lambda: Timing(site.run(feature.command, remote).seconds, service.peak_mib())),
         (feature.api, partial(service.ask, token, f"/api/v1/{feature.api}", feature.body)),

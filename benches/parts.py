@@ -91,6 +91,10 @@ class Service:
             sys.exit(f"{path} gave {status}")
         return Timing(time.perf_counter() - began, self.peak_mib())
 
+    def environment(self, token: str) -> dict[str, str]:
+        """For a command that is to go through the service."""
+        return os.environ | {"COREYEAR_SERVER": f"http://127.0.0.1:{self.port}", "COREYEAR_TOKEN": token}
+
     def cpu_ticks(self) -> int:
         return sum(map(int, (self.process / "stat").read_text().rpartition(")")[2].split()[11:13]))
 

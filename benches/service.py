@@ -9,7 +9,9 @@ import itertools
 import os
 import pwd
 import re
+import shlex
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -26,7 +28,9 @@ from parts import Service, Site, Timing, median
 from workloads import SLURM_CONF, enrol, generated
 
 CLIENTS = 100
-LOAD_SECONDS = 15
+IMPORTS = 4
+# Put before job ids, they make ids that the store does not have.
+NEW_PREFIXES = itertools.count(11)
 USER, PI = "avocet", "alder"
 TODAY = datetime.now(UTC)
 YEAR_AGO, MONTH_AGO = f"{TODAY - timedelta(days=335):%Y-%m}-01", f"{TODAY - timedelta(days=30):%F}"
@@ -94,43 +98,51 @@ def pages(site: Site, service: Service, tokens: Tokens) -> None:
         print(f"| `{path.partition('?')[0]}` | {user} | {names} | {figures} |", flush=True)
 
 
-def crowd(site: Site, service: Service, tokens: Tokens, jobs: int) -> None:
-    """Each client asks for one page after another, with no pause, while new jobs are imported again and again."""
+def crowd(site: Site, service: Service, jobs: int, kind: str, requests: list[Callable[[], str]]) -> None:
+    """Each client makes one request after another, with no pause, while new jobs are imported again and again."""
     site.run(f"demo --export more.psv --seed 8 --users 1000 --jobs {max(jobs // 10, 100)} --days 30")
     export, stop = Path("more.psv").read_bytes(), threading.Event()
+    service.forget_peak()
 
     def client(number: int) -> list[tuple[str, float]]:
         answers = []
-        for user, path, _ in itertools.islice(itertools.cycle(PAGES), number % len(PAGES), None):
+        for request in itertools.islice(itertools.cycle(requests), number % len(requests), None):
             began = time.perf_counter()
-            answers.append((service.status(tokens[user], path), time.perf_counter() - began))
+            answers.append((request(), time.perf_counter() - began))
             if stop.is_set():
                 break
         return answers
 
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(client, number) for number in range(CLIENTS)]
-        imports, end = 0, time.monotonic() + LOAD_SECONDS
         try:
-            while time.monotonic() < end:
-                imports += 1
-                # Ids that the store does not have.
-                Path("more.psv").write_bytes(
-                    re.sub(rb"(?m)^(\d[^|]*)\|", b"%d\\1|%d" % (imports + 10, imports + 10), export)
-                )
+            for _ in range(IMPORTS):
+                prefix = next(NEW_PREFIXES)
+                Path("more.psv").write_bytes(re.sub(rb"(?m)^(\d[^|]*)\|", b"%d\\1|%d" % (prefix, prefix), export))
                 site.run("ingest more.psv")
         finally:
             stop.set()
     answers = [answer for done in clients for answer in done.result()]
     failures = Counter(status for status, _ in answers if status != "200")
     seconds = [took for _, took in answers]
-    print("\n| Clients | Imports | Requests | Failed | Median s | Slowest s | Service's peak MiB |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
     print(
-        f"| {CLIENTS} | {imports} | {len(answers)} | {dict(failures) or 0} | {statistics.median(seconds):.2f} "
+        f"| {kind} | {len(answers)} | {dict(failures) or 0} | {statistics.median(seconds):.2f} "
         f"| {max(seconds):.2f} | {service.peak_mib()} |",
         flush=True,
     )
+
+
+def crowds(site: Site, service: Service, tokens: Tokens, jobs: int) -> None:
+    def command(user: str, line: str) -> str:
+        words, null = [*site.command, *shlex.split(line)], subprocess.DEVNULL
+        done = subprocess.run(words, env=service.environment(tokens[user]), stdout=null, stderr=null, check=False)
+        return f"exit {done.returncode}" if done.returncode else "200"
+
+    print(f"\n| {CLIENTS} clients of | Requests | Failed | Median s | Slowest s | Service's peak MiB |")
+    print("|---|--:|--:|--:|--:|--:|")
+    crowd(site, service, jobs, "Pages", [partial(service.status, tokens[user], path) for user, path, _ in PAGES])
+    lines = [(user, line) for user, _, lines in PAGES for line in lines]
+    crowd(site, service, jobs, "Commands", [partial(command, user, line) for user, line in lines])
 
 
 def scheduler(site: Site, service: Service, tokens: Tokens) -> None:
@@ -173,7 +185,7 @@ def main() -> None:
         tokens = fill(site, jobs)
         with site.serving() as service:
             pages(site, service, tokens)
-            crowd(site, service, tokens, jobs)
+            crowds(site, service, tokens, jobs)
             service.wait_until_quiet()
             scheduler(site, service, tokens)
 

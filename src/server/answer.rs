@@ -1,5 +1,6 @@
 //! An answer that is worked out on a thread of its own, and how it reaches the connection.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -60,15 +61,25 @@ impl From<Error> for Refusal {
     }
 }
 
+const PAUSE: Duration = Duration::from_millis(2);
+/// A reader who has kept the answer waiting this long in all, as a pager does, no longer holds others up.
+const SLOW_READER: Duration = Duration::from_secs(2);
+
 type Chunk = std::io::Result<Bytes>;
 
 /// Hands bytes to the connection, and gives up on a reader who leaves them unread for too long.
 pub struct Pipe {
     chunks: mpsc::Sender<Chunk>,
     pub patience: Duration,
+    turn: Cell<Option<SemaphorePermit<'static>>>,
+    waited: Cell<Duration>,
 }
 
 impl Pipe {
+    fn new(chunks: mpsc::Sender<Chunk>, turn: Option<SemaphorePermit<'static>>) -> Self {
+        Self { chunks, patience: Duration::from_secs(30), turn: Cell::new(turn), waited: Cell::default() }
+    }
+
     pub fn send(&self, bytes: Vec<u8>) -> std::io::Result<()> {
         self.pass(Ok(bytes.into()))
     }
@@ -81,7 +92,11 @@ impl Pipe {
                 Err(TrySendError::Full(unsent)) if Instant::now() < give_up => chunk = unsent,
                 Err(_) => return Err(std::io::ErrorKind::BrokenPipe.into()),
             }
-            std::thread::sleep(Duration::from_millis(2));
+            std::thread::sleep(PAUSE);
+            self.waited.set(self.waited.get() + PAUSE);
+            if self.waited.get() > SLOW_READER {
+                self.turn.take();
+            }
         }
     }
 }
@@ -141,6 +156,8 @@ impl From<Answer> for HttpResponse {
 pub struct Outlet {
     head: Option<oneshot::Sender<(Answer, Option<mpsc::Receiver<Chunk>>)>>,
     chunks: Option<mpsc::Sender<Chunk>>,
+    /// Its place in a lane, which passes to its [`Pipe`].
+    pub turn: Option<SemaphorePermit<'static>>,
 }
 
 impl Outlet {
@@ -148,16 +165,16 @@ impl Outlet {
         let (chunks, waiting) = mpsc::channel(4);
         let _ = self.head.take().map(|answer| answer.send((head, Some(waiting))));
         self.chunks = Some(chunks.clone());
-        Pipe { chunks, patience: Duration::from_secs(30) }
+        Pipe::new(chunks, self.turn.take())
     }
 
     /// Once bytes have gone, an answer can only be a failure, and breaks the connection so that nobody takes them for whole.
     fn finish(self, answer: Option<Answer>) {
         match (self.head, self.chunks, answer) {
             (Some(whole), _, Some(answer)) => drop(whole.send((answer, None))),
-            (_, Some(chunks), Some(_)) => drop(
-                Pipe { chunks, patience: Duration::from_secs(30) }.pass(Err(std::io::ErrorKind::Interrupted.into())),
-            ),
+            (_, Some(chunks), Some(_)) => {
+                drop(Pipe::new(chunks, None).pass(Err(std::io::ErrorKind::Interrupted.into())))
+            }
             _ => {}
         }
     }
@@ -172,7 +189,7 @@ pub async fn on_thread(
 ) -> HttpResponse {
     let (sender, answered) = oneshot::channel();
     let run = move || {
-        let mut outlet = Outlet { head: Some(sender), chunks: None };
+        let mut outlet = Outlet { head: Some(sender), chunks: None, turn: None };
         let answer = work(&mut outlet);
         outlet.finish(answer);
         drop(permit);

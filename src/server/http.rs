@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::dev::Extensions;
@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 
 use super::answer::{Answer, Outlet, Refusal, on_thread};
 use super::guard::Proof;
+use super::lanes::{self, COMMANDS, PAGES, QUERIES};
 use super::{Service, api, portal};
 use crate::app::queue::QueueRequest;
 use crate::app::remote::{Line, MAX_REQUEST_BYTES, REQUEST_PATH};
@@ -25,12 +26,6 @@ use crate::model::{Error, Result};
 use crate::runner::messages::Identity;
 use crate::site::priority;
 
-/// Further requests of our own commands wait their turn.
-static COMMANDS: Semaphore = Semaphore::const_new(1_024);
-/// Pages and API calls that are being worked on. This bounds their memory.
-static PAGES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(1 + rayon::current_num_threads().clamp(2, 8)));
-/// SQL waits apart, so that it holds up no page.
-static QUERIES: Semaphore = Semaphore::const_new(2);
 /// The KiB of requests that are still arriving from callers who are not yet known.
 static ARRIVING: Semaphore = Semaphore::const_new(128 << 10);
 const MAX_FORM_BYTES: usize = 8 << 20;
@@ -110,8 +105,10 @@ pub fn route(
                 wants_csv,
                 body,
             };
+            let turn = lane.acquire().await.ok();
             Ok::<_, Refusal>(
-                on_thread(lane.acquire().await.ok(), false, move |outlet| {
+                on_thread(None, false, move |outlet| {
+                    outlet.turn = turn;
                     priority::lower(0, priority::QUERY);
                     answering(&asked, outlet)
                 })
@@ -265,6 +262,8 @@ async fn command(
         let request = known.unwrap_or_else(|| serde_json::from_slice(&body));
         let request =
             request.map_err(|error| Error::input(format!("the service cannot read the request: {error}"), help));
+        let lane = request.as_ref().ok().and_then(lanes::of_command);
+        outlet.turn = lane.and_then(|lane| futures::executor::block_on(lane.acquire()).ok());
         let mut pipe = outlet.stream(Answer::new(StatusCode::OK, "application/x-ndjson", ""));
         if !matches!(&request, Ok(Request::Queue(QueueRequest::List { filter, .. })) if filter.ids.is_empty()) {
             pipe.patience = PATIENCE;
