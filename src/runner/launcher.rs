@@ -1,6 +1,6 @@
 //! The process that starts supervisors and passes orders to them. It ends when the service does.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -78,7 +78,7 @@ impl Launcher {
             })
         });
         if let Some(error) = started.err().filter(|error| error.kind() != io::ErrorKind::AddrInUse) {
-            eprintln!("coreyear: job {} could not be started: {error}", run.number);
+            let _ = writeln!(io::stderr(), "coreyear: job {} could not be started: {error}", run.number);
             self.give_up(run);
         }
     }

@@ -4,7 +4,9 @@
 //! A supervisor needs neither of them: it enforces the limits and leaves its report on disk.
 
 mod cgroup;
+mod clock;
 pub mod environment;
+pub mod files;
 pub mod launcher;
 pub mod messages;
 mod process;

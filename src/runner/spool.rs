@@ -39,6 +39,7 @@ impl std::fmt::Display for RunName {
     }
 }
 
+const NOTICES: &str = "notices";
 const SOCKET: &str = "sock";
 const SCRIPT: &str = "script";
 const REPORT: &str = "exit";
@@ -88,14 +89,18 @@ impl Spool {
         self.file(run, SOCKET)
     }
 
+    fn fingerprint(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.directory.as_os_str().as_encoded_bytes())
+    }
+
     /// Tells this directory's supervisors from those of another on the same machine.
     pub fn site_mark(&self) -> u16 {
-        xxhash_rust::xxh3::xxh3_64(self.directory.as_os_str().as_encoded_bytes()) as u16
+        self.fingerprint() as u16
     }
 
     /// Unique to this directory and run.
     pub(super) fn marker(&self, run: RunName) -> String {
-        format!("{}.{run}", xxhash_rust::xxh3::xxh3_64(self.directory.as_os_str().as_encoded_bytes()))
+        format!("{}.{run}", self.fingerprint())
     }
 
     /// Held by the launcher, so that the next one waits until it has carried out its last instruction.
@@ -135,11 +140,11 @@ impl Spool {
         let socket = UnixDatagram::unbound()?;
         socket.set_write_timeout(Some(Duration::from_secs(1)))?;
         let send = |path: &Path| socket.send_to(run.to_string().as_bytes(), path).map(drop);
-        self.as_service(|| at_socket(&self.directory.join("notices"), send))
+        self.as_service(|| at_socket(&self.directory.join(NOTICES), send))
     }
 
     pub(super) fn listen_for_notices(&self) -> Result<UnixDatagram> {
-        let path = self.directory.join("notices");
+        let path = self.directory.join(NOTICES);
         let _ = fs::remove_file(&path);
         let socket = at_socket(&path, |path| UnixDatagram::bind(path)).at_path(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600)).at_path(&path)?;
@@ -152,7 +157,7 @@ impl Spool {
 
     /// Only once the run's end is durable.
     pub fn forget(&self, run: RunName) {
-        for kind in [SOCKET, SCRIPT, REPORT] {
+        for kind in [SOCKET, SCRIPT, UNFINISHED_REPORT, REPORT] {
             let _ = fs::remove_file(self.file(run, kind));
         }
     }

@@ -6,7 +6,6 @@ use nix::unistd::Pid;
 
 use super::messages::{StepReport, StepRequest, Tell, Used};
 use super::wire;
-use crate::model::clock::Clock;
 use crate::model::{State, Timestamp};
 use crate::scheduler::Outcome;
 use crate::scheduler::job::Exit;
@@ -30,8 +29,8 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub fn new(name: String, request: StepRequest) -> Self {
-        Self { name, request, start: Clock::System.now(), processes: Vec::new(), cards: Vec::new(), cut_short: None }
+    pub fn new(name: String, request: StepRequest, start: Timestamp) -> Self {
+        Self { name, request, start, processes: Vec::new(), cards: Vec::new(), cut_short: None }
     }
 
     pub fn live(&self) -> impl Iterator<Item = Pid> {
@@ -42,14 +41,14 @@ impl Step {
         self.processes.iter().filter_map(|process| process.exit).collect()
     }
 
-    pub fn report(&self) -> StepReport {
+    pub fn report(&self, end: Timestamp) -> StepReport {
         let exit = self.exits().into_iter().max_by_key(|exit| exit.code()).unwrap_or_default();
         let natural = if exit == Exit::default() { State::Completed } else { State::Failed };
         StepReport {
             step: self.name.clone(),
             request: self.request.clone(),
             start: self.start,
-            outcome: Outcome { exit, ..Outcome::new(self.cut_short.unwrap_or(natural), Clock::System.now()) },
+            outcome: Outcome { exit, ..Outcome::new(self.cut_short.unwrap_or(natural), end) },
             tasks: self.processes.iter().map(|process| process.used).collect(),
         }
     }

@@ -290,7 +290,7 @@ impl Scheduler {
     fn close(&mut self, number: JobNumber, outcome: Outcome) -> Vec<JobNumber> {
         self.dequeue(number);
         self.count_submitted(number, -1);
-        self.forget_later(number, self.now);
+        self.forget_later(number, self.now.max(outcome.end));
         let Some(job) = self.jobs.get_mut(&number).map(|entry| &mut entry.job) else { return Vec::new() };
         job.outcome = Some(outcome);
         self.effects.push(Effect::Finished(Box::new(job.clone())));

@@ -4,34 +4,30 @@ mod answer;
 pub mod api;
 mod guard;
 mod http;
+mod lanes;
 pub mod portal;
+mod start;
 mod timers;
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
 
 use crossbeam_channel::bounded;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Gid, Uid};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::app::queue::Queue;
+use self::start::{listen, only_service, start_queue, start_runner, tls};
 use crate::app::{App, remote};
 use crate::model::clock::Clock;
 use crate::model::error::AtPath;
 use crate::model::{Error, Result};
-use crate::runner::messages::{Identity, Setup};
-use crate::runner::spool::Spool;
-use crate::runner::{Runner, environment, launcher, wire};
-use crate::site::server::DEFAULT_ADDRESS;
+use crate::runner::wire;
 use crate::site::{Site, credentials, directory, presets, priority, scheduling};
-use crate::{compat, store};
+use crate::store;
 
 /// It goes on until its channel closes.
 type Work = Box<dyn FnOnce(&Service, &crossbeam_channel::Receiver<()>) + Send>;
@@ -67,7 +63,8 @@ impl Service {
         let misfit = presets::this_machine()
             .map(|(cpus, memory)| scheduling::misfit(&site.settings.clusters[0], cpus, memory))?;
         if fixed(&site) != fixed(&old.site) || old.queue.is_ok() != misfit.is_none() {
-            let problem = "the time zone, the first cluster's name, whether this machine runs its jobs, and where and how the service listens are set at its start";
+            let problem = "the time zone, the first cluster's name, whether this machine runs its jobs, \
+                           and where and how the service listens are set at its start";
             return Err(Error::input(problem, "restart it; running jobs carry on"));
         }
         old.queue.iter().try_for_each(|queue| queue.reconfigure(site.clone()))?;
@@ -78,29 +75,22 @@ impl Service {
 
     fn reload(&self) {
         match self.reread() {
-            Ok(()) => eprintln!("The settings were read again."),
-            Err(error) => eprintln!("The old settings stay: {error}"),
+            Ok(()) => say("The settings were read again."),
+            Err(error) => say(format!("The old settings stay: {error}")),
         }
     }
 }
 
-fn start_queue(site: &Site, runner: Runner) -> Result<Queue> {
-    let whose = if runner.ready.as_any_user {
-        "each job as its submitter"
-    } else {
-        "only its own user's jobs, since it is not root"
-    };
-    eprintln!("The queue runs {whose}. Confinement: {}.", runner.ready.confinement);
-    let commands = environment::commands_in(&site.directory);
-    compat::links::make(&commands)?;
-    fs::set_permissions(&commands, Permissions::from_mode(0o755)).at_path(&commands)?;
-    Queue::start(site, runner)
+/// A log that cannot be written, as on a full disk, must not stop the service.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// Runs until SIGINT or SIGTERM.
 pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     let _ = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .log_internal_errors(false)
         .with_target(false)
         .with_max_level(tracing::Level::WARN)
         .try_init();
@@ -117,7 +107,7 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     let site_mark = runner.as_ref().ok().map(|runner| runner.spool.site_mark());
     let queue = match runner {
         Ok(runner) => Ok(Arc::new(start_queue(&site, runner)?)),
-        Err(why) => Err(why).inspect_err(|why| eprintln!("The queue is off: {why}.")),
+        Err(why) => Err(why).inspect_err(|why| say(format!("The queue is off: {why}."))),
     };
     crate::slurm::mark_directory(&site)?;
     let link = site.settings.clusters[0].slurm.as_ref().map(|_| Arc::default());
@@ -138,14 +128,8 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
         .transpose()?
         .map(|address| format!("http{}://{address}", if tls.is_some() { "s" } else { "" }));
     url.iter().try_for_each(|url| directory::write_whole(&site.directory.join(directory::URL_FILE), url.as_bytes()))?;
-    let announce = || {
-        eprintln!(
-            "Serving {} on {}{}.",
-            site.settings.clusters[0].name,
-            path.display(),
-            url.map(|url| format!(" and {url}")).unwrap_or_default()
-        )
-    };
+    let also = url.map(|url| format!(" and {url}")).unwrap_or_default();
+    let announce = || say(format!("Serving {} on {}{also}.", site.settings.clusters[0].name, path.display()));
 
     // Timers are not waited for: whatever they write is all or nothing, and is taken up at the next start.
     let (stop, stopped) = bounded::<()>(0);
@@ -167,84 +151,9 @@ pub fn serve(data: &Path, address: Option<SocketAddr>) -> Result<()> {
     let app = service.app();
     timers::Trouble::default()
         .note("clearing our changes in Slurm", app.link.as_ref().map_or(Ok(()), |link| link.stop(&app)));
-    store::flush(&site)?;
-    // But for the outbox's, since a message that is cut off is parked.
+    let flushed = store::flush(&site);
+    // The outbox's timer is waited for, since a message that is cut off is parked.
     let _ = lanes.next().map(std::thread::JoinHandle::join);
     drop(lock);
-    served.and(queue)
-}
-
-fn tls(site: &Site) -> Result<Option<rustls::ServerConfig>> {
-    let Some((certificate, key)) = site.settings.server.certificate.as_ref().zip(site.settings.server.key.as_ref())
-    else {
-        return Ok(None);
-    };
-    let unusable = |path: &Path, why: &dyn std::fmt::Display| {
-        Error::input(format!("{}: {why}", path.display()), "check server.certificate and server.key")
-    };
-    let chain = CertificateDer::pem_file_iter(site.directory.join(certificate))
-        .and_then(Iterator::collect)
-        .map_err(|why| unusable(certificate, &why))?;
-    let secret = PrivateKeyDer::from_pem_file(site.directory.join(key)).map_err(|why| unusable(key, &why))?;
-    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions();
-    builder
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
-        .map(Some)
-        .map_err(|why| unusable(key, &why))
-}
-
-/// The lock is on the directory itself, so that root leaves no file of its own there.
-fn only_service(site: &Site) -> Result<fs::File> {
-    let directory = fs::File::open(&site.directory).at_path(&site.directory)?;
-    // One that was just killed may take a moment to let go.
-    for _ in 0..40 {
-        if directory.try_lock().is_ok() {
-            return Ok(directory);
-        }
-        std::thread::sleep(Duration::from_millis(25));
-    }
-    Err(Error::input(
-        format!("a service is already running for {}", site.directory.display()),
-        "use it, or stop it first",
-    ))
-}
-
-fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
-    match (TcpListener::bind(address.unwrap_or(DEFAULT_ADDRESS)), address) {
-        (Ok(listener), _) => Ok(Some(listener)),
-        (Err(error), Some(address)) => {
-            Err(Error::input(format!("cannot listen on {address}: {error}"), "name another with --listen"))
-        }
-        (Err(error), None) => {
-            eprintln!("Not listening on {DEFAULT_ADDRESS} ({error}); name another address with --listen.");
-            Ok(None)
-        }
-    }
-}
-
-/// Starts the launcher if this machine can run the cluster's jobs. Then root gives way to the directory's owner.
-fn start_runner(site: &Site) -> Result<Result<Runner, String>> {
-    let cluster = site.settings.cluster(None)?;
-    let owner = fs::metadata(site.directory.join(directory::DATABASE_FILE)).at_path(&site.directory)?;
-    let service = match Uid::effective().is_root() {
-        true => Identity { uid: owner.uid(), gid: owner.gid() },
-        false => Identity { uid: Uid::effective().as_raw(), gid: Gid::effective().as_raw() },
-    };
-    let (cpus, memory) = presets::this_machine()?;
-    let runner = match scheduling::misfit(cluster, cpus, memory) {
-        Some(why) => Err(why),
-        None => {
-            let spool = Spool::create(&site.directory, service)?;
-            Ok(Runner::start(Setup { spool, zone: site.settings.timezone, kill_wait: cluster.queue.kill_wait })?)
-        }
-    };
-    if service.uid == 0 {
-        eprintln!(
-            "The whole service runs as root, who owns the directory. Give it to another user, and only the launcher will."
-        );
-    } else {
-        launcher::become_user(service, &[service.gid.into()])?;
-    }
-    Ok(runner)
+    served.and(queue).and(flushed)
 }

@@ -102,7 +102,7 @@ pub const LANES: [&[Timer]; 6] = [
     ],
 ];
 
-pub fn stopped_within(stop: &Receiver<()>, time: Duration) -> bool {
+fn stopped_within(stop: &Receiver<()>, time: Duration) -> bool {
     !stop.recv_timeout(time).is_err_and(|error| error.is_timeout())
 }
 

@@ -55,7 +55,8 @@ fn waiting_for(explanation: &Explanation, moment: Moment) -> String {
         Wait::Dependency => format!("is waiting for other jobs: {}", job.dependency),
         Wait::HopelessDependency => {
             format!(
-                "will never start, because of {}. Cancel it, or clear that with `scontrol update JobId={id} Dependency=`",
+                "will never start, because of {}. Cancel it, or clear that with \
+                 `scontrol update JobId={id} Dependency=`",
                 job.dependency
             )
         }

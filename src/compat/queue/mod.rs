@@ -3,7 +3,9 @@
 mod directives;
 mod interactive;
 mod job_options;
+mod job_rows;
 mod layout;
+mod qsum;
 mod sacctmgr;
 mod sbatch;
 mod scancel;
@@ -35,13 +37,15 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "debugjob", about: "Get a shell on whole nodes, briefly", run: interactive::debugjob },
     Command { name: "squeue", about: "List the queue", run: squeue::run },
     Command { name: "sq", about: "List your own jobs", run: squeue::own },
-    Command { name: "qsum", about: "Sum the queue by user", run: squeue::summary },
+    Command { name: "qsum", about: "Sum the queue by user", run: qsum::run },
     Command { name: "sinfo", about: "List partitions and nodes", run: sinfo::run },
     Command { name: "sprio", about: "Show what makes up waiting jobs' priorities", run: sprio::run },
     Command { name: "scancel", about: "Cancel or signal jobs", run: scancel::run },
     Command { name: "scontrol", about: "Show and change jobs, nodes and reservations", run: scontrol::run },
     Command { name: "sacctmgr", about: "List a user's accounts, as workflow tools ask to", run: sacctmgr::run },
 ];
+
+const UNFINISHED: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
 
 const HELP: Spec = options::flag(&["help", "usage"], ' ', "Show this");
 const VERSION: Spec = options::flag(&["version"], 'V', "Show the version");
@@ -180,6 +184,10 @@ fn brief(span: Seconds) -> String {
 
 fn or_else(text: &str, empty: &str) -> String {
     if text.is_empty() { empty } else { text }.to_owned()
+}
+
+fn null(text: &str) -> String {
+    or_else(text, "(null)")
 }
 
 /// The line that long listings begin with.

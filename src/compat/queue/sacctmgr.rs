@@ -28,7 +28,8 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     let ["list" | "show", "user" | "users" | "assoc" | "association" | "associations", conditions @ ..] =
         words.as_slice()
     else {
-        let help = "change accounts with `coreyear accounts`; for a Slurm cluster's own, run Slurm's sacctmgr by its full path";
+        let help = "change accounts with `coreyear accounts`; \
+                    for a Slurm cluster's own, run Slurm's sacctmgr by its full path";
         return Err(Error::input("this sacctmgr only lists a user's accounts", help));
     };
     let (mut user, mut format) = (Caller::this_process().user, "User,Account");

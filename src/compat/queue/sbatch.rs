@@ -26,6 +26,9 @@ const OPTIONS: &[options::Spec] = &[
 
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 
+/// The job, its options with those of its script, and the script.
+type Submission = (Spec, Parsed, Vec<u8>);
+
 fn script(parsed: &Parsed) -> Result<Vec<u8>, Misuse> {
     let mut script = Vec::new();
     let read = match (parsed.last("wrap"), parsed.operands.first()) {
@@ -51,7 +54,6 @@ fn script(parsed: &Parsed) -> Result<Vec<u8>, Misuse> {
     }
 }
 
-/// The job, all of its options, and its script.
 fn read(client: &Client, specs: &[options::Spec], given: Parsed) -> Result<Result<Submission, Misuse>> {
     let path = given.operands.first().map(Path::new);
     let name = path
@@ -154,12 +156,8 @@ pub fn test(client: &Client, command: &str, spec: Spec) -> Result<u8> {
         Some(QueueReply::Forecast { number, zone, forecast: Some(forecast) }) => {
             let (start, cpus, nodes, partition) =
                 (zone.format(forecast.start), forecast.cpus, forecast.nodes, forecast.partition);
-            fail(
-                0,
-                format!(
-                    "{command}: Job {number} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
-                ),
-            )
+            let place = format!("{cpus} processors on nodes {nodes} in partition {partition}");
+            fail(0, format!("{command}: Job {number} to start at {start} using {place}"))
         }
         Some(QueueReply::Forecast { .. }) => {
             Err(Error::Worded("allocation failure: Required node not available (down, drained or reserved)".to_owned()))
@@ -182,6 +180,3 @@ fn wait(client: &Client, number: JobNumber) -> Result<u8> {
         })
     })
 }
-
-/// The job, its options with those of its script, and the script.
-type Submission = (Spec, Parsed, Vec<u8>);

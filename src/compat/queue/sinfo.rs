@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::layout::{self, Field, Layout, field};
-use super::{CLUSTERS, HELP, VERSION, brief, date_line, or_else, print};
+use super::{CLUSTERS, HELP, VERSION, brief, date_line, null, print};
 use crate::app::Client;
 use crate::app::queue::ClusterView;
 use crate::compat::options::{Operands, Parsed, Spec, flag, valued};
@@ -91,11 +91,11 @@ impl Row {
         let entry = |(model, cards): (&String, &u32)| {
             if model == UNTYPED_GPU { format!("gpu:{cards}") } else { format!("gpu:{model}:{cards}") }
         };
-        or_else(&Vec::from_iter(self.group().gpus.iter().map(entry)).join(","), "(null)")
+        null(&Vec::from_iter(self.group().gpus.iter().map(entry)).join(","))
     }
 
     pub fn features(&self) -> String {
-        or_else(&self.group().features.join(","), "(null)")
+        null(&self.group().features.join(","))
     }
 
     /// Sockets, cores on each, and threads on each of those.
@@ -145,8 +145,12 @@ const FIELDS: &[Field<Row>] = &[
     field('F', "NodeAIOT", "NODES(A/I/O/T)", |row| row.counts(false, 4)),
     field('g', "Groups", "GROUPS", |_| "all".to_owned()),
     field('G', "Gres", "GRES", Row::gres),
-    field('h', "OverSubscribe", "OVERSUBSCRIBE", |row| if row.partition().whole_node { "EXCLUSIVE" } else { "NO" }.to_owned()),
-    field('H', "TimeStamp", "TIMESTAMP", |row| row.drain().map_or("Unknown".to_owned(), |drain| row.cluster.moment.zone.format(drain.since))),
+    field('h', "OverSubscribe", "OVERSUBSCRIBE", |row| {
+        if row.partition().whole_node { "EXCLUSIVE" } else { "NO" }.to_owned()
+    }),
+    field('H', "TimeStamp", "TIMESTAMP", |row| {
+        row.drain().map_or("Unknown".to_owned(), |drain| row.cluster.moment.zone.format(drain.since))
+    }),
     field('l', "Time", "TIMELIMIT", |row| limit(row.partition().max_time, "infinite")),
     field('L', "DefaultTime", "DEFAULTTIME", |row| limit(row.partition().default_time, "n/a")),
     field('m', "Memory", "MEMORY", |row| row.group().memory.mib().to_string()),
@@ -154,10 +158,14 @@ const FIELDS: &[Field<Row>] = &[
     field('N', "NodeList", "NODELIST", Row::names),
     field('O', "CPUsLoad", "CPU_LOAD", |_| "N/A".to_owned()),
     field('p', "PriorityTier", "PRIO_TIER", |row| row.partition().priority_tier.to_string()),
-    field('P', "Partition", "PARTITION", |row| format!("{}{}", row.partition().name, if row.partition().default { "*" } else { "" })),
+    field('P', "Partition", "PARTITION", |row| {
+        format!("{}{}", row.partition().name, if row.partition().default { "*" } else { "" })
+    }),
     field('r', "Root", "ROOT", |_| "no".to_owned()),
     field('R', "PartitionName", "PARTITION", |row| row.partition().name.clone()),
-    field('s', "Size", "JOB_SIZE", |row| format!("1-{}", row.partition().most_nodes().map_or("infinite".to_owned(), |most| most.to_string()))),
+    field('s', "Size", "JOB_SIZE", |row| {
+        format!("1-{}", row.partition().most_nodes().map_or("infinite".to_owned(), |most| most.to_string()))
+    }),
     field('t', "StateCompact", "STATE", |row| STATES[row.state()].0.to_owned()),
     field('T', "StateLong", "STATE", |row| STATES[row.state()].1.to_owned()),
     field('u', "User", "USER", |row| row.drain().map_or("Unknown", |drain| &drain.by).to_owned()),

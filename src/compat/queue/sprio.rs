@@ -63,8 +63,12 @@ const FIELDS: &[Field<Row>] = &[
     field('o', "", "ACCOUNT", |row| row.of_job(|job| job.spec.account.clone())),
     field('n', "", "QOSNAME", |row| row.of_job(|job| job.spec.qos.clone())),
     field('Y', "", "PRIORITY", |row| row.of_job(|job| job.priority.to_string())),
-    field('y', "", "PRIORITY", |row| row.of_job(|job| format!("{:.14}", job.spec.adjusted(row.factors.points(&row.weights)) / f64::from(u32::MAX)))),
-    field('S', "", "SITE", |row| row.job.as_ref().map_or(1, |job| job.spec.site_factor - i64::from(job.spec.penalty)).to_string()),
+    field('y', "", "PRIORITY", |row| {
+        row.of_job(|job| format!("{:.14}", job.spec.adjusted(row.factors.points(&row.weights)) / f64::from(u32::MAX)))
+    }),
+    field('S', "", "SITE", |row| {
+        row.job.as_ref().map_or(1, |job| job.spec.site_factor - i64::from(job.spec.penalty)).to_string()
+    }),
     field('N', "", "NICE", |row| row.of_job(|job| job.spec.nice.to_string())),
     field('A', "", "AGE", |row| row.points(0)),
     field('B', "", "ASSOC", |row| row.points(1)),
@@ -129,7 +133,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         let filter = Filter { states: vec![State::Pending], ..super::filter("sprio", &parsed)? };
         let (moment, mut views) = super::jobs(client, filter, true)?;
         views.retain(|view| view.factors.is_some());
-        for row in super::squeue::rows(views, moment, true) {
+        for row in super::job_rows::rows(views, moment, true) {
             let id = row.number().to_string();
             rows.push(Row {
                 id,

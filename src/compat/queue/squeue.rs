@@ -1,15 +1,14 @@
-//! `squeue`, `sq` and `qsum`.
+//! `squeue` and `sq`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
 
+use super::job_rows::{Row, rows, tres_text};
 use super::layout::{self, Field, Layout, field};
-use super::{CLUSTERS, HELP, VERSION, brief, date_line, fail, or_else, print};
+use super::{CLUSTERS, HELP, UNFINISHED, VERSION, brief, date_line, fail, null, or_else, print};
 use crate::app::Client;
 use crate::app::queue::{Filter, Moment};
 use crate::compat::options::{Operands, Parsed, Spec, flag, optional, valued};
-use crate::model::{Bytes, Result, Seconds, State, TaskSet, Timestamp, Tres, tres};
-use crate::runner::environment::{Names, batch_files};
+use crate::model::{Result, State, Timestamp};
 use crate::scheduler::job::Per;
 use crate::scheduler::status::JobView;
 
@@ -42,107 +41,8 @@ const OPTIONS: &[Spec] = &[
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const STARTS: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
-const OWN: &str = "JobID:.15 ,UserName:.8 ,Account:.12 ,Name:.14 ,StateCompact:.3 ,TimeLeft:.10 ,NumNodes:.5 ,NumCPUs:.4 ,\
-                   Gres:.10 ,MinMem:.7 ,Where:";
-const UNFINISHED: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
-
-/// A job, or the waiting tasks of an array.
-pub(super) struct Row {
-    pub view: JobView,
-    tasks: Vec<i64>,
-    moment: Moment,
-}
-
-impl Row {
-    /// `3`, or `3-50%2` for the tasks that wait.
-    pub fn task_text(&self) -> Option<String> {
-        let throttle = self.view.job.task?.throttle.filter(|_| !self.tasks.is_empty());
-        let tasks = if self.tasks.is_empty() { vec![self.view.job.task?.index] } else { self.tasks.clone() };
-        Some(TaskSet { tasks, throttle }.to_string())
-    }
-
-    fn id(&self) -> String {
-        match self.task_text() {
-            Some(tasks) if tasks.contains(['-', ',', '%']) => format!("{}_[{tasks}]", self.view.job.submission()),
-            _ => self.view.job.id().to_string(),
-        }
-    }
-
-    /// The raw id, which for waiting tasks is the array's.
-    pub fn number(&self) -> crate::model::JobNumber {
-        if self.tasks.len() > 1 { self.view.job.submission() } else { self.view.job.number }
-    }
-
-    pub fn time(&self, time: Option<Timestamp>, none: &str) -> String {
-        time.map_or(none.to_owned(), |time| self.moment.zone.format(time))
-    }
-
-    pub fn elapsed(&self) -> Seconds {
-        self.view.job.elapsed(self.moment.now)
-    }
-
-    pub fn nodes(&self) -> &str {
-        self.view.job.run.as_ref().map_or("", |run| &run.nodes)
-    }
-
-    pub fn first_node(&self) -> String {
-        crate::model::hostlist::expand(self.nodes()).and_then(|nodes| nodes.into_iter().next()).unwrap_or_default()
-    }
-
-    /// Input, output and errors. Empty for someone who may not see them.
-    pub fn files(&self) -> [String; 3] {
-        let job = &self.view.job;
-        let names = Names {
-            number: self.number(),
-            index: job.task.map(|task| task.index).filter(|_| self.tasks.len() < 2),
-            ..Names::of(job)
-        };
-        if job.spec.directory.is_empty() { Default::default() } else { batch_files(job, &names, &self.first_node()) }
-    }
-
-    pub fn memory(&self) -> String {
-        let by_node = self.view.tres().get(tres::MEM).unwrap_or(0) / self.view.nodes().max(1);
-        Bytes::from_mib(self.view.memory.map_or(by_node, |memory| memory.mib())).to_string()
-    }
-
-    pub fn gres(&self, per: Per) -> Option<String> {
-        let gpus = self.view.job.spec.need.gpus.as_ref().filter(|gpus| gpus.per == per)?;
-        Some(format!(
-            "gres:gpu:{}{}",
-            gpus.model.as_ref().map(|model| format!("{model}:")).unwrap_or_default(),
-            gpus.count
-        ))
-    }
-
-    pub fn cpus(&self) -> i64 {
-        self.view.tres().get(tres::CPU).unwrap_or(0)
-    }
-
-    pub fn least_cpus_a_node(&self) -> i64 {
-        self.view.cpus_per_task * i64::from(self.view.job.spec.need.tasks_per_node.unwrap_or(1))
-    }
-
-    fn place_or_reason(&self) -> String {
-        let shows_reason = self.nodes().is_empty()
-            || matches!(self.view.job.state(), State::Failed | State::Timeout | State::OutOfMemory);
-        if shows_reason { format!("({})", self.view.reason()) } else { self.nodes().to_owned() }
-    }
-}
-
-/// In the controller's order, which is not sacct's.
-pub(super) fn tres_text(amounts: &Tres) -> String {
-    let built_in = [tres::CPU, tres::MEM, tres::NODE, tres::BILLING];
-    let mut entries: Vec<(&str, i64)> = amounts.iter().filter(|(_, count)| *count > 0).collect();
-    entries.sort_by_key(|(name, _)| built_in.iter().position(|known| known == name).unwrap_or(built_in.len()));
-    let entry = |&(name, count): &(&str, i64)| {
-        if name == tres::MEM { format!("mem={}", Bytes::from_mib(count)) } else { format!("{name}={count}") }
-    };
-    Vec::from_iter(entries.iter().map(entry)).join(",")
-}
-
-fn null(text: &str) -> String {
-    or_else(text, "(null)")
-}
+const OWN: &str = "JobID:.15 ,UserName:.8 ,Account:.12 ,Name:.14 ,StateCompact:.3 ,TimeLeft:.10 ,NumNodes:.5 ,\
+                   NumCPUs:.4 ,Gres:.10 ,MinMem:.7 ,Where:";
 
 fn any_gres(row: &Row) -> String {
     [Per::Node, Per::Job, Per::Task]
@@ -173,7 +73,9 @@ const FIELDS: &[Field<Row>] = &[
     field('k', "Comment", "COMMENT", |row| null(&row.view.job.spec.comment)),
     field('K', "ArrayTaskID", "ARRAY_TASK_ID", |row| row.task_text().unwrap_or("N/A".to_owned())),
     field('l', "TimeLimit", "TIME_LIMIT", |row| row.view.limit().map_or("UNLIMITED".to_owned(), brief)),
-    field('L', "TimeLeft", "TIME_LEFT", |row| row.view.limit().map_or("UNLIMITED".to_owned(), |limit| brief(limit - row.elapsed()))),
+    field('L', "TimeLeft", "TIME_LEFT", |row| {
+        row.view.limit().map_or("UNLIMITED".to_owned(), |limit| brief(limit - row.elapsed()))
+    }),
     field('m', "MinMemory", "MIN_MEMORY", Row::memory),
     field('M', "TimeUsed", "TIME", |row| brief(row.elapsed())),
     field('n', "ReqNodes", "REQ_NODES", |row| row.view.job.spec.need.required.clone()),
@@ -199,41 +101,24 @@ const FIELDS: &[Field<Row>] = &[
     field('Z', "WorkDir", "WORK_DIR", |row| row.view.job.spec.directory.clone()),
     field(' ', "JobArrayID", "JOBID", Row::id),
     field(' ', "EligibleTime", "ELIGIBLE_TIME", |row| row.time(row.view.job.eligible, "N/A")),
-    field(' ', "AccrueTime", "ACCRUE_TIME", |row| row.time(row.view.job.eligible.filter(|time| *time <= row.moment.now), "N/A")),
+    field(' ', "AccrueTime", "ACCRUE_TIME", |row| {
+        row.time(row.view.job.eligible.filter(|time| *time <= row.moment.now), "N/A")
+    }),
     field(' ', "NumTasks", "TASKS", |row| row.view.tasks.to_string()),
     field(' ', "cpus-per-task", "CPUS_PER_TASK", |row| row.view.cpus_per_task.to_string()),
     field(' ', "tres-alloc", "TRES_ALLOC", |row| tres_text(row.view.tres())),
     field(' ', "tres", "TRES_ALLOC", |row| tres_text(row.view.tres())),
     field(' ', "tres-per-job", "TRES_PER_JOB", |row| row.gres(Per::Job).unwrap_or("N/A".to_owned())),
     field(' ', "RestartCnt", "RESTART_COUNT", |row| row.view.job.restarts.to_string()),
-    field(' ', "exit_code", "EXIT_CODE", |row| row.view.job.outcome.map_or(0, |outcome| outcome.exit.status << 8 | outcome.exit.signal).to_string()),
+    field(' ', "exit_code", "EXIT_CODE", |row| {
+        row.view.job.outcome.map_or(0, |outcome| outcome.exit.status << 8 | outcome.exit.signal).to_string()
+    }),
     field(' ', "StdOut", "STDOUT", |row| row.files()[1].clone()),
     field(' ', "StdErr", "STDERR", |row| row.files()[2].clone()),
     field(' ', "Gres", "GRES", any_gres),
     field(' ', "MinMem", "MIN_MEM", Row::memory),
     field(' ', "Where", "NODELIST (REASON)", |row| format!("{} ({})", row.nodes(), row.view.reason())),
 ];
-
-/// With `fold`, the tasks of an array that have never run and wait for the same kind of thing share a row.
-pub(super) fn rows(mut views: Vec<JobView>, moment: Moment, fold: bool) -> Vec<Row> {
-    views.sort_by_key(|view| (view.job.submission(), view.job.task.map(|task| task.index)));
-    let (mut rows, mut folds) = (Vec::<Row>::new(), HashMap::new());
-    for view in views {
-        let job = &view.job;
-        let Some(task) = job.task.filter(|_| fold && job.is_pending() && job.restarts == 0) else {
-            rows.push(Row { view, tasks: Vec::new(), moment });
-            continue;
-        };
-        let at = *folds
-            .entry((task.array, job.hold.is_some(), job.dependency.is_met(), job.spec.time))
-            .or_insert(rows.len());
-        if at == rows.len() {
-            rows.push(Row { view, tasks: Vec::new(), moment });
-        }
-        rows[at].tasks.push(task.index);
-    }
-    rows
-}
 
 pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     list(client, "squeue [OPTION...]", arguments, false)
@@ -300,40 +185,4 @@ fn render(parsed: &Parsed, layout: &Layout<'_, Row>, views: Vec<JobView>, moment
     let titled = !parsed.has("noheader");
     let date = if titled && (parsed.has("long") || parsed.has("iterate")) { date_line(moment) } else { String::new() };
     date + &layout.render(&rows, titled)
-}
-
-/// Jobs, nodes and CPUs: running, then waiting.
-type Sum = (String, [i64; 6]);
-
-const SUM_FIELDS: &[Field<Sum>] = &[
-    field('u', "", "USER", |(user, _)| user.clone()),
-    field('R', "", "RUNNING", |(_, counts)| counts[0].to_string()),
-    field('N', "", "NODES", |(_, counts)| counts[1].to_string()),
-    field('C', "", "CPUS", |(_, counts)| counts[2].to_string()),
-    field('r', "", "PENDING", |(_, counts)| counts[3].to_string()),
-    field('n', "", "NODES", |(_, counts)| counts[4].to_string()),
-    field('c', "", "CPUS", |(_, counts)| counts[5].to_string()),
-];
-
-pub fn summary(client: &Client, arguments: &[String]) -> Result<u8> {
-    const OPTIONS: &[Spec] = &[
-        valued(&["partition"], 'p', "Only these partitions' jobs"),
-        valued(&["user"], 'u', "Only these users' jobs"),
-        HELP,
-    ];
-    let Some(parsed) = super::parse("qsum [OPTION...]", OPTIONS, arguments, Operands::Anywhere)? else { return Ok(0) };
-    let (_, views) =
-        super::jobs(client, Filter { states: UNFINISHED.to_vec(), ..super::filter("qsum", &parsed)? }, false)?;
-    let (mut by_user, mut total) = (BTreeMap::<String, [i64; 6]>::new(), [0; 6]);
-    for view in &views {
-        for counts in [by_user.entry(view.job.spec.user.clone()).or_default(), &mut total] {
-            let part = counts.iter_mut().skip(if view.job.is_pending() { 3 } else { 0 });
-            part.zip([1, view.nodes(), view.cpus]).for_each(|(count, more)| *count += more);
-        }
-    }
-    let mut sums: Vec<Sum> = by_user.into_iter().collect();
-    sums.sort_by_key(|(_, counts)| Reverse((counts[2], counts[5])));
-    sums.push(("Total".to_owned(), total));
-    print(&Layout::by_letters("qsum", SUM_FIELDS, "%16u %.8R %.7N %.9C %.10r %.7n %.9c")?.render(&sums, true))
-        .map(|()| 0)
 }

@@ -40,7 +40,7 @@ impl Supervisor<'_> {
             seat.tell(&Tell::Begun(Grant { step: self.steps_begun, cards: cards.clone() }));
             let name = if request.is_shell { "interactive".to_owned() } else { self.steps_begun.to_string() };
             self.steps_begun += u32::from(!request.is_shell);
-            seat.step = Some(Step { cards, ..Step::new(name, request) });
+            seat.step = Some(Step { cards, ..Step::new(name, request, self.clock.now()) });
         }
     }
 
@@ -66,8 +66,7 @@ impl Supervisor<'_> {
         while let Some(signal) = signals.read_signal()? {
             // The machine is shutting down.
             if signal.ssi_signo == Signal::SIGTERM as u32 && self.kill_at.is_none() {
-                self.stop(State::NodeFail, " DUE TO NODE FAILURE");
-                self.verdict.iter_mut().for_each(|verdict| verdict.interrupted = true);
+                self.interrupt();
             }
         }
         ready.into_iter().for_each(|seat| self.serve(seat));

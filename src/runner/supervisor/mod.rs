@@ -15,7 +15,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Gid, Pid};
 
 use super::cgroup::Cgroup;
-use super::environment::open_output;
+use super::clock::RunClock;
+use super::files::open_output;
 use super::messages::{Launch, Order, Report, Setup, StepReport, StepRequest, Task, Tell, Used};
 use super::process::{self, Reaped};
 use super::steps::{BATCH, Process, Seat, Step};
@@ -35,13 +36,17 @@ fn duration(span: Seconds) -> Duration {
     Duration::from_secs(span.0.max(0) as u64)
 }
 
+fn is_out_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 struct Supervisor<'a> {
     setup: &'a Setup,
     launch: Launch,
     groups: Vec<Gid>,
     cgroup: Option<Cgroup>,
     open_files: (u64, u64),
-    began: Instant,
+    clock: RunClock,
     seats: Vec<Seat>,
     steps_begun: u32,
     reports: Vec<StepReport>,
@@ -82,7 +87,7 @@ pub(super) fn run(
         launch,
         cgroup,
         open_files,
-        began: Instant::now(),
+        clock: RunClock::start(),
         seats: Vec::new(),
         steps_begun: 0,
         reports: Vec::new(),
@@ -95,7 +100,8 @@ pub(super) fn run(
     };
     if let Err(error) = supervisor.start_script() {
         supervisor.note(&format!("the job could not be started: {error}"));
-        supervisor.stop(State::NodeFail, "");
+        // Nothing has run, and its report holds its place until there is room to try again.
+        if is_out_of_room(&error) { supervisor.interrupt() } else { supervisor.stop(State::NodeFail, "") }
     }
     while !supervisor.settle() {
         supervisor.wait(&listener, &signals)?;
@@ -104,7 +110,7 @@ pub(super) fn run(
     let report = supervisor.report();
     loop {
         match setup.spool.write_report(supervisor.launch.run, &report) {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => std::thread::sleep(Duration::from_secs(1)),
+            Err(error) if is_out_of_room(&error) => std::thread::sleep(Duration::from_secs(1)),
             written => return written,
         }
     }
@@ -137,7 +143,7 @@ impl Supervisor<'_> {
         })?;
         let request = StepRequest::shell(BATCH, allocation);
         self.seats.push(Seat {
-            step: Some(Step { processes: vec![process], ..Step::new(BATCH.to_owned(), request) }),
+            step: Some(Step { processes: vec![process], ..Step::new(BATCH.to_owned(), request, self.clock.now()) }),
             ..Seat::default()
         });
         self.claimed = true;
@@ -197,7 +203,7 @@ impl Supervisor<'_> {
                 self.main = Some(self.reports.len());
                 self.kill_at.get_or_insert_with(Instant::now);
             }
-            self.reports.push(step.report());
+            self.reports.push(step.report(self.clock.now()));
         }
         self.seats.retain(|seat| seat.stream.is_some() || seat.step.is_some());
         self.begin_steps();
@@ -263,7 +269,7 @@ impl Supervisor<'_> {
         let (now, allocation) = (Clock::System.now(), &self.launch.allocation);
         let (number, node, time) = (allocation.number, allocation.first_node(), self.setup.zone.format(now));
         self.note(&format!("*** JOB {number} ON {node} CANCELLED AT {time}{why} ***"));
-        self.verdict = Some(Outcome::new(state, now));
+        self.verdict = Some(Outcome::new(state, self.clock.now()));
         self.steps()
             .for_each(|step| step.cut_short = Some(if state == State::OutOfMemory { state } else { State::Cancelled }));
         let wait = if state == State::OutOfMemory { Duration::ZERO } else { duration(self.setup.kill_wait) };
@@ -277,6 +283,12 @@ impl Supervisor<'_> {
         }
     }
 
+    /// Ends the run for a reason that is not the job's, so that it may be run again.
+    fn interrupt(&mut self) {
+        self.stop(State::NodeFail, " DUE TO NODE FAILURE");
+        self.verdict.iter_mut().for_each(|verdict| verdict.interrupted = true);
+    }
+
     fn end_for_memory(&mut self, used: &str) {
         let limit = self.launch.allocation.memory();
         self.stop(
@@ -287,7 +299,7 @@ impl Supervisor<'_> {
 
     fn keep_limits(&mut self) {
         let (now, limit) = (Instant::now(), self.launch.limit.map(duration));
-        let elapsed = now - self.began;
+        let elapsed = self.clock.elapsed();
         let early = self.launch.early_signal.take_if(|early| {
             limit.is_some_and(|limit| elapsed + duration(early.before) >= limit) && elapsed > Duration::from_secs(1)
         });
@@ -333,7 +345,8 @@ impl Supervisor<'_> {
     }
 
     fn report(&mut self) -> Report {
-        let cut_off: Vec<StepReport> = self.steps().map(|step| step.report()).collect();
+        let end = self.clock.now();
+        let cut_off: Vec<StepReport> = self.steps().map(|step| step.report(end)).collect();
         self.reports.extend(cut_off);
         if let Some((user, system)) = self.cgroup.as_ref().and_then(Cgroup::cpu_micros) {
             let tasks = || self.reports.iter().flat_map(|step| &step.tasks);
@@ -343,9 +356,9 @@ impl Supervisor<'_> {
         self.cgroup.iter().for_each(Cgroup::remove);
         let mut main = self.main.and_then(|main| self.reports.get_mut(main));
         main.iter_mut().flat_map(|main| main.tasks.first_mut()).for_each(|task| add(task, self.orphans));
-        let own = main.map_or(Outcome::new(State::Cancelled, Clock::System.now()), |main| main.outcome);
+        let own = main.map_or(Outcome::new(State::Cancelled, end), |main| main.outcome);
         // As in Slurm, the signal that a limit or a person ended a job with shows only on its steps.
-        let outcome = Outcome { end: Clock::System.now(), ..self.verdict.unwrap_or(own) };
+        let outcome = Outcome { end, ..self.verdict.unwrap_or(own) };
         Report { outcome, steps: std::mem::take(&mut self.reports) }
     }
 }

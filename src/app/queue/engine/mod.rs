@@ -3,22 +3,22 @@
 
 mod calls;
 mod commit;
+mod orders;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Select, Sender, bounded};
+use crossbeam_channel::{Receiver, Select, Sender};
 
 use super::budgets::Budgets;
-use super::letters;
+use super::history::{keep_reading_usage, learn_run_times, read_usage};
 use super::saved::{self, State};
 use crate::db::Connection;
 use crate::fairshare::Usage;
 use crate::model::clock::Clock;
-use crate::model::{Error, JobNumber, Result, State as JobState};
+use crate::model::{Error, JobNumber, Result, Seconds, State as JobState, Timestamp};
 use crate::runner::Runner;
-use crate::runner::environment::{self, Allocation};
-use crate::runner::messages::{Batch, Identity, Instruction, Launch, Order, Report};
+use crate::runner::messages::{Instruction, Order, Report};
 use crate::runner::spool::RunName;
 use crate::scheduler::shares::LiveShares;
 use crate::scheduler::{self, Effect, Event, Job, Outcome, Policy, Scheduler};
@@ -33,6 +33,9 @@ const STREAMING: Duration = Duration::from_millis(10);
 const CHEAP_PLAN: Duration = Duration::from_millis(2);
 const REST_PER_PLAN: u32 = 9;
 const LONGEST_REST: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The core waits out a step back of the clock that is no longer than this.
+const SMALL_STEP: Seconds = Seconds(2);
 
 type Answer = Box<dyn FnOnce(Result<()>)>;
 pub(super) type Read = Box<dyn FnOnce(&mut Engine) + Send>;
@@ -76,38 +79,13 @@ pub(super) struct Engine {
     last_plan_took: Duration,
     probed: Instant,
     last_called: Instant,
-    mailed_until: crate::model::Timestamp,
-}
-
-fn read_usage(site: &Site, db: &Connection, at: crate::model::Timestamp) -> Result<crate::fairshare::Usage> {
-    let snapshot = crate::store::Snapshot::open(site, db, crate::site::Scope::Everything)?;
-    crate::fairshare::usage_at(&snapshot, db, site.settings.cluster(None)?, at)
+    mailed_until: Timestamp,
 }
 
 fn read_policy(site: &Site, db: &Connection) -> Result<Policy> {
     let cluster = site.settings.cluster(None)?.clone();
     let accounts = crate::site::tree::at(db, &site.settings, &cluster, Clock::System.now())?;
     Ok(Policy { qos: accounts::qos(db, &cluster.name)?, accounts, cluster })
-}
-
-/// Reading the store may take a while, so it has a thread of its own. It reads when asked, and every minute.
-fn keep_reading_usage(site: Site, engine: Sender<Message>) -> Sender<()> {
-    let (ask, asked) = bounded(1);
-    std::thread::spawn(move || {
-        while !asked.recv_timeout(Duration::from_secs(60)).is_err_and(|error| error.is_disconnected()) {
-            let began = Instant::now();
-            let now = Clock::System.now();
-            match site
-                .db()
-                .and_then(|db| Ok(Message::Usage(read_usage(&site, &db, now)?, Budgets::read(&site, &db, now)?)))
-            {
-                Ok(message) => drop(engine.send(message)),
-                Err(error) => tracing::warn!("fair-share usage could not be read: {error}"),
-            }
-            std::thread::sleep(began.elapsed() * 4);
-        }
-    });
-    ask
 }
 
 impl Engine {
@@ -117,11 +95,12 @@ impl Engine {
         for limit in scheduler::unenforced_limits(&policy) {
             tracing::warn!("the account tree sets {limit}, a budget, which the queue does not enforce");
         }
+        let (usage, budgets) = read_usage(&site, &db, now)?;
         let mut engine = Self {
-            shares: LiveShares::new(site.settings.timezone, &policy, read_usage(&site, &db, now)?),
-            budgets: Budgets::read(&site, &db, now)?,
+            shares: LiveShares::new(site.settings.timezone, &policy, usage),
+            budgets,
             policy_day: site.settings.timezone.date(now),
-            core: Scheduler::new(policy, now).knowing(super::learn_run_times(&site, &db, now)?),
+            core: Scheduler::new(policy, now).knowing(learn_run_times(&site, &db, now)?),
             reread_usage: keep_reading_usage(site.clone(), messages.clone()),
             messages,
             site,
@@ -146,19 +125,39 @@ impl Engine {
     /// Makes the core what the database says.
     fn load(&mut self) -> Result<()> {
         (self.state, self.unsaved, self.outside_version) = (saved::state(&self.db)?, Unsaved::default(), -1);
-        self.rebuild(self.core.policy().clone(), saved::jobs(&self.db)?);
+        self.rebuild(self.core.policy().clone(), self.core.now(), saved::jobs(&self.db)?);
         self.notice_outside_changes()
     }
 
-    fn rebuild(&mut self, policy: Policy, jobs: Vec<Job>) {
+    fn rebuild(&mut self, policy: Policy, now: Timestamp, jobs: Vec<Job>) {
         self.shares.set_policy(self.site.settings.timezone, &policy);
         let predictor = std::mem::take(&mut self.core.predictor);
-        self.core = Scheduler::new(policy, self.core.now());
+        self.core = Scheduler::new(policy, now);
         self.core.predictor = predictor;
         self.core.set_closures(self.state.closures.clone());
         self.core.restore(jobs);
-        self.core.observe(self.core.now(), [self.budgets.event()]);
+        self.core.observe(now, [self.budgets.event()]);
         self.core.jobs().for_each(|job| self.shares.note_submitter(self.core.association_of(job.number)));
+    }
+
+    /// Moves all that the core holds into a new one.
+    fn carry_over(&mut self, policy: Policy, now: Timestamp) {
+        self.collect_effects();
+        self.state.closures = self.core.closures().clone();
+        self.rebuild(policy, now, self.core.jobs().cloned().collect());
+    }
+
+    /// A core's time never goes back. One left ahead of the clock would record its jobs as taking no time.
+    fn follow_clock(&mut self) {
+        let now = Clock::System.now();
+        let step = self.core.now() - now;
+        if step > SMALL_STEP {
+            tracing::warn!("the clock was set back by {step}");
+            self.carry_over(self.core.policy().clone(), now);
+            self.state.alive_at = Timestamp::default();
+            let _ = self.reread_usage.try_send(());
+        }
+        self.core.observe(now, []);
     }
 
     pub fn reconfigure(&mut self, site: Site) -> Result<()> {
@@ -166,8 +165,7 @@ impl Engine {
         self.reread_usage = keep_reading_usage(site.clone(), self.messages.clone());
         let _ = self.reread_usage.try_send(());
         self.site = site;
-        self.collect_effects();
-        self.rebuild(policy, self.core.jobs().cloned().collect());
+        self.carry_over(policy, self.core.now());
         Ok(())
     }
 
@@ -205,8 +203,7 @@ impl Engine {
         self.paused = store::paused(&self.db)?;
         self.state.last_number = self.state.last_number.max(store::last_job_number(&self.site, &policy.cluster.name)?);
         if (&policy.accounts, &policy.qos) != (&old.accounts, &old.qos) {
-            self.collect_effects();
-            self.rebuild(policy, self.core.jobs().cloned().collect());
+            self.carry_over(policy, self.core.now());
         }
         (self.outside_version, self.policy_day) = (version, today);
         let _ = self.reread_usage.try_send(());
@@ -223,7 +220,7 @@ impl Engine {
             let _ = either.ready_deadline(due);
             if !changes.is_empty() || Instant::now() >= due {
                 tick = Instant::now() + TICK;
-                if !self.turn(changes)? {
+                if !self.turn(changes, reads)? {
                     return Ok(());
                 }
             }
@@ -232,12 +229,12 @@ impl Engine {
     }
 
     /// Says whether to go on.
-    fn turn(&mut self, changes: &Receiver<Message>) -> Result<bool> {
+    fn turn(&mut self, changes: &Receiver<Message>, reads: &Receiver<Read>) -> Result<bool> {
         let (mut answers, mut quit) = (Vec::new(), false);
         if let Err(error) = self.notice_outside_changes() {
             tracing::warn!("the accounts could not be read: {error}");
         }
-        self.core.observe(Clock::System.now(), []);
+        self.follow_clock();
         for message in self.batch(changes) {
             match message {
                 Message::Change(change) => answers.push(change(self)),
@@ -267,8 +264,8 @@ impl Engine {
                 answers
                     .into_iter()
                     .for_each(|answer| answer(Err(Error::Worded(format!("nothing was changed: {error}")))));
-                std::thread::sleep(Duration::from_secs(1));
                 self.load()?;
+                self.only_read_until(Instant::now() + RETRY_AFTER, reads);
             }
         }
         if self.probed.elapsed() >= PROBE_EVERY + Duration::from_millis(5) * self.core.running().count() as u32 {
@@ -276,6 +273,14 @@ impl Engine {
             self.core.running().try_for_each(|job| self.runner.send(Instruction::Probe(RunName::of(job))))?;
         }
         Ok(!quit)
+    }
+
+    fn only_read_until(&mut self, time: Instant, reads: &Receiver<Read>) {
+        while Instant::now() < time
+            && let Ok(read) = reads.recv_deadline(time)
+        {
+            read(self);
+        }
     }
 
     /// While submissions stream in, a job's end waits a moment for the next one, so that they share a sync of the disk.
@@ -298,11 +303,12 @@ impl Engine {
 
     fn end_run(&mut self, run: RunName, report: Report) {
         let account = self.core.job(run.number).map(|job| job.spec.account.as_str()).unwrap_or_default();
-        let recount = self.budgets.on_ended(account, report.outcome.end).then(|| self.budgets.event());
+        let now = Clock::System.now();
+        let recount = self.budgets.on_ended(account, report.outcome.end.min(now)).then(|| self.budgets.event());
         if recount.is_some() {
             let _ = self.reread_usage.try_send(());
         }
-        self.core.observe(Clock::System.now(), recount.into_iter().chain([Event::Ended(run.number, report.outcome)]));
+        self.core.observe(now, recount.into_iter().chain([Event::Ended(run.number, report.outcome)]));
         self.unsaved.reports.push((run, report));
     }
 
@@ -329,62 +335,5 @@ impl Engine {
                 if self.last_plan_took < CHEAP_PLAN { Duration::ZERO } else { self.last_plan_took * REST_PER_PLAN };
             self.plan_after = Instant::now() + rest.min(LONGEST_REST);
         }
-    }
-
-    fn carry_out(&mut self, done: Unsaved) -> Result<()> {
-        for effect in &done.effects {
-            let Some((job, run)) = self.core.job(effect.number()).and_then(|job| Some((job, job.live_run()?))) else {
-                continue;
-            };
-            let orders = match effect {
-                Effect::Start(_) => {
-                    match self.launch(job) {
-                        Ok(launch) => self.runner.send(Instruction::Launch(Box::new(launch)))?,
-                        // The next probe finds no supervisor, and ends the job.
-                        Err(error) => tracing::error!("job {} could not be started: {error}", job.id()),
-                    }
-                    continue;
-                }
-                Effect::Stop(_) => [run.stopping.map(|stopping| Order::Stop(stopping.state)), None],
-                Effect::Warn(_) => {
-                    let warning = letters::on_notice(&self.core, job, self.site.settings.timezone);
-                    let signal = run.notice.and_then(|notice| notice.signal);
-                    [
-                        warning.map(|warning| Order::Note(warning.body)),
-                        signal.map(|signal| Order::Signal(signal, scheduler::job::Reach::Everything)),
-                    ]
-                }
-                Effect::Changed(_) => [Some(Order::Limit(run.limit)), None],
-                Effect::Finished(_) | Effect::Forgotten(_) => continue,
-            };
-            orders
-                .into_iter()
-                .flatten()
-                .try_for_each(|order| self.runner.send(Instruction::Order(RunName::of(job), order)))?;
-        }
-        done.orders.into_iter().try_for_each(|(run, order)| self.runner.send(Instruction::Order(run, order)))?;
-        done.reports.iter().for_each(|(run, _)| self.runner.spool.forget(*run));
-        Ok(())
-    }
-
-    fn launch(&self, job: &Job) -> Result<Launch> {
-        let (spec, view) = (&job.spec, self.core.view(job.number, false).unwrap_or_default());
-        let shares = job.run.as_ref().map(|run| run.shares.clone()).unwrap_or_default();
-        let allocation = Allocation::new(&view, shares, &self.core.policy().cluster, &self.site.directory);
-        let batch =
-            (!spec.interactive).then(|| saved::payload(&self.db, job.submission())).transpose()?.map(|payload| {
-                let [stdin, stdout, stderr] = environment::batch_files(job, &allocation.names, allocation.first_node());
-                // What an earlier run wrote, such as why it was requeued, is kept.
-                Batch {
-                    payload,
-                    directory: spec.directory.clone(),
-                    stdin,
-                    stdout,
-                    stderr,
-                    append: spec.append || job.restarts > 0,
-                }
-            });
-        let owner = Identity { uid: spec.uid, gid: spec.gid };
-        Ok(Launch { run: RunName::of(job), owner, allocation, limit: view.limit(), early_signal: spec.signal, batch })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::super::squeue::{self, tres_text};
-use super::super::{cluster, fail, job_id, or_else, print, sinfo};
+use super::super::job_rows::{self, tres_text};
+use super::super::{cluster, fail, job_id, null, or_else, print, sinfo};
 use crate::app::queue::{ClusterView, Filter};
 use crate::app::{Client, Reply, Request};
 use crate::model::{Bytes, Error, Result, Seconds, hostlist, tres};
@@ -75,10 +75,6 @@ pub fn run(client: &Client, words: &[String], one_line: bool) -> Result<u8> {
     }
 }
 
-fn null(text: &str) -> String {
-    or_else(text, "(null)")
-}
-
 fn time_or(time: Option<Seconds>, none: &str) -> String {
     time.map_or(none.to_owned(), |time| time.to_string())
 }
@@ -86,12 +82,12 @@ fn time_or(time: Option<Seconds>, none: &str) -> String {
 fn jobs(client: &Client, id: Option<&str>) -> Result<Vec<Record>> {
     let Some(ids) = id.map_or(Some(Vec::new()), |id| job_id(id).map(|id| vec![id])) else { return Ok(Vec::new()) };
     let (moment, views) = super::super::jobs(client, Filter { ids, ..Filter::default() }, false)?;
-    let mut rows = squeue::rows(views, moment, true);
+    let mut rows = job_rows::rows(views, moment, true);
     rows.sort_by_key(|row| (row.view.job.submission(), std::cmp::Reverse(row.view.job.task.map(|task| task.index))));
     Ok(rows.iter().map(job).collect())
 }
 
-fn job(row: &squeue::Row) -> Record {
+fn job(row: &job_rows::Row) -> Record {
     let (view, job, spec, need) = (&row.view, &row.view.job, &row.view.job.spec, &row.view.job.spec.need);
     let time = |time| row.time(time, "Unknown");
     let array = row.task_text().map(|tasks| {
