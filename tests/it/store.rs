@@ -3,17 +3,36 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::support::{BINARY, HEADER, TestSite, job_row};
+use crate::support::{BINARY, HEADER, TestSite, cells, job_row};
 
 fn dump(ids: impl IntoIterator<Item = u32>) -> String {
     ids.into_iter().fold(format!("{HEADER}\n"), |text, id| text + &job_row(id, &format!("job{id}")) + "\n")
 }
 
-fn jobs(site: &TestSite) -> i64 {
+/// Each job has one step.
+pub fn jobs_with_steps(ids: impl IntoIterator<Item = u32>) -> String {
+    let rows = ids.into_iter().map(|id| format!("{}\n{}\n", job_row(id, "job"), job_row(format!("{id}.0"), "step")));
+    format!("{HEADER}\n{}", rows.collect::<String>())
+}
+
+/// In March 2025 the PI `pN` used 4N core-hours at 1.25, and so owes 5N. It is now April.
+pub fn billing_site(pis: usize) -> TestSite {
+    let mut site = TestSite::new();
+    let settings = "timezone = 'UTC'\nmail.domain = 'example.org'\nbilling.start = '2025-03-01'\n\
+        billing.rate = [{ per = 'core-hour', price = '1.25' }]\n[[cluster]]\nname = 'lab'\n";
+    site.edit_settings(|_| settings.to_owned());
+    let times = "2025-03-03T07:00:00|2025-03-03T08:00:00|2025-03-03T09:00:00|01:00:00";
+    let rows = (1..=pis).map(|pi| format!("{pi}|a|p{pi}|def-p{pi}|COMPLETED|{times}|{}\n", 4 * pi));
+    site.load(format!("{HEADER}\n{}", rows.collect::<String>()));
+    site.now = Some("2025-04-02T12:00:00Z".to_owned());
+    site
+}
+
+pub fn jobs(site: &TestSite) -> i64 {
     site.json("check")[0]["jobs"].as_i64().unwrap()
 }
 
-fn parquet_files(site: &TestSite) -> usize {
+pub fn parquet_files(site: &TestSite) -> usize {
     std::fs::read_dir(site.data().join("store/jobs")).unwrap().count()
 }
 
@@ -125,16 +144,83 @@ fn a_load_in_the_wrong_zone_is_undone_and_loaded_again() {
     assert!(log[0]["undone"].is_string() && log[0]["checksum"] == log[1]["checksum"] && log[1]["jobs"] == 3);
 }
 
+/// With a bit flipped in the middle, with one flipped anywhere, cut short, and empty.
+fn damaged(whole: &[u8], rng: &mut fastrand::Rng) -> [Vec<u8>; 4] {
+    let flipped = |place: usize| {
+        let mut bytes = whole.to_vec();
+        bytes[place] ^= 1;
+        bytes
+    };
+    let cut = whole[..rng.usize(1..whole.len())].to_vec();
+    [flipped(whole.len() / 2), flipped(rng.usize(..whole.len())), cut, Vec::new()]
+}
+
+fn files_in(site: &TestSite, directory: &str) -> Vec<std::path::PathBuf> {
+    let entries = walkdir::WalkDir::new(site.data().join(directory)).into_iter().map(Result::unwrap);
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+}
+
 #[test]
 fn a_damaged_file_is_named_and_gives_no_total() {
-    let site = TestSite::new();
+    let (site, mut rng) = (TestSite::new(), fastrand::Rng::with_seed(6));
+    site.load(jobs_with_steps(1..=100));
+    let minutes = (1..=20).map(|minute| format!("c1,2025-03-03T08:{minute:02}:00,60,{minute}\n"));
+    site.load(format!("node,time,seconds,cpus_busy\n{}", minutes.collect::<String>()));
+    site.write("more", jobs_with_steps([101]));
+    let sum = |column: &str, table: &str| format!("sql 'SELECT sum({column}) FROM {table}' --output csv");
+    for (kind, sum, total, others) in [
+        ("jobs", sum("alloc_cpus", "jobs"), 200, &["usage", "sshare -a", "ingest more"][..]),
+        ("steps", sum("alloc_cpus", "steps"), 200, &["sacct -j 7", "ingest more"]),
+        ("samples", sum("cpus_busy", "node_samples"), 210, &["telemetry tidy"]),
+    ] {
+        let path = files_in(&site, &format!("store/{kind}")).remove(0);
+        let whole = std::fs::read(&path).unwrap();
+        for bytes in damaged(&whole, &mut rng) {
+            std::fs::write(&path, bytes).unwrap();
+            for command in ["check", &sum, "backup copy"].iter().chain(others) {
+                let (output, named) = (site.output(command), format!("{} is damaged", path.display()));
+                assert_eq!(output.status.code(), Some(1), "{kind}: {command}");
+                assert!(String::from_utf8_lossy(&output.stderr).contains(&named), "{command}: {output:?}");
+                assert!(!output.stdout.iter().any(u8::is_ascii_digit), "{command}: {output:?}");
+            }
+            std::fs::remove_dir_all(site.scratch.path().join("copy")).unwrap();
+        }
+        std::fs::remove_file(&path).unwrap();
+        assert!(site.fails("check", 1).contains(path.to_str().unwrap()));
+        std::fs::write(&path, whole).unwrap();
+        assert_eq!(site.run(&sum).lines().nth(1).unwrap().parse(), Ok(f64::from(total)));
+    }
+    assert_eq!((jobs(&site), site.cpu_hours()), (100, 200.0));
+}
+
+#[test]
+fn a_damaged_kept_sum_is_worked_out_again() {
+    let (site, mut rng) = (TestSite::new(), fastrand::Rng::with_seed(7));
     site.load(dump(1..=100));
-    let path = site.json("files")[0]["jobs"].as_str().unwrap().to_owned();
-    let mut bytes = std::fs::read(&path).unwrap();
-    bytes[100] ^= 1;
-    std::fs::write(&path, bytes).unwrap();
-    for command in ["check", "usage", "sql 'SELECT count(job_id) FROM jobs'", "backup copy"] {
-        assert!(site.fails(command, 1).contains(&format!("{path} is damaged")), "{command}");
+    site.cpu_hours();
+    let path = files_in(&site, "cache").remove(0);
+    let whole = std::fs::read(&path).unwrap();
+    for bytes in (0..5).flat_map(|_| damaged(&whole, &mut rng)) {
+        std::fs::write(&path, bytes).unwrap();
+        assert_eq!(site.cpu_hours(), 200.0);
+        assert_eq!(std::fs::read(&path).unwrap(), whole);
+    }
+}
+
+#[test]
+fn a_clock_that_steps_back_bills_and_mails_nothing_twice() {
+    let mut site = billing_site(1);
+    for line in ["draft --month 2025-03", "approve DRAFT-1 --on-paper signed", "issue"] {
+        site.run(&format!("invoice {line}"));
+    }
+    // From after the job, to the middle of it, to before it and before billing began, and forward again.
+    for now in ["04-02T12:00", "03-03T08:30", "03-02T00:00", "02-02T00:00", "04-02T13:00"] {
+        site.now = Some(format!("2025-{now}:00Z"));
+        for line in ["invoice draft", "invoice issue", "outbox deliver"] {
+            site.output(line);
+        }
+        assert_eq!(cells(&site, "invoice list", "invoice total"), ["INV-000001 5.00"], "{now}");
+        assert_eq!((jobs(&site), site.cpu_hours(), files_in(&site, "mail").len()), (1, 4.0, 1), "{now}");
     }
 }
 

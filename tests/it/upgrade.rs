@@ -4,7 +4,7 @@ use std::io::Read;
 
 use crate::support::{TestSite, maple, project};
 
-fn of_format_1() -> TestSite {
+pub fn of_format_1() -> TestSite {
     let (mut site, source) = (TestSite::bare(), project("tests/data/format-1/data"));
     for entry in walkdir::WalkDir::new(&source).into_iter().map(Result::unwrap) {
         let target = site.data().join(entry.path().strip_prefix(&source).unwrap());

@@ -13,7 +13,8 @@ const HOG: &str = "x=$(head -c 104857600 /dev/zero | tr '\\0' x)";
 #[test]
 fn a_script_runs_on_this_machine_and_is_in_sacct_the_moment_it_ends() {
     let service = Service::on(TestSite::new());
-    let script = "#!/bin/bash -l\n#SBATCH --job-name hello # a comment\n#SBATCH --output=%x-%j.out\n#SBATCH --time=0-01:00\n\
+    let script = "#!/bin/bash -l\n#SBATCH --job-name hello # a comment\n#SBATCH --output=%x-%j.out\n\
+                  #SBATCH --time=0-01:00\n\
                   echo \"$1 $SLURM_JOB_ID $SLURM_SUBMIT_DIR\"\n#SBATCH --job-name=too-late\nexit 7\n";
     service.site.write("hello.sh", script);
     let output = service.output("sbatch --wait hello.sh 'two words'");
@@ -92,7 +93,8 @@ fn history_loaded_while_the_service_runs_counts_and_new_ids_follow_it() {
 #[test]
 fn an_array_keeps_to_its_throttle_and_a_dependency_waits_for_all_of_it() {
     let service = Service::new();
-    let script = "mkdir alone || exit 1; echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT/$SLURM_ARRAY_TASK_STEP; sleep 0.2; rmdir alone";
+    let script = "mkdir alone || exit 1; echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT/$SLURM_ARRAY_TASK_STEP; \
+                  sleep 0.2; rmdir alone";
     let array = service.submit("-H -a 3-7:2%1 -o out/%A_%2a", script);
     assert_eq!(service.sh("squeue -h -o %i"), "1_[3,5,7%1]");
     let after = service.submit(&format!("-d afterok:{array} -o after"), "cat out/*");
@@ -177,7 +179,8 @@ fn each_job_sees_only_its_own_cards() {
 #[test]
 fn the_usual_variables_are_set_and_export_chooses_the_rest() {
     let service = Service::new();
-    let show = "--wrap 'echo $SLURM_JOB_NODELIST $SLURM_NTASKS $SLURM_TASKS_PER_NODE $SLURM_CPUS_PER_TASK $SLURM_MEM_PER_CPU $A.$B.$C'";
+    let show = "--wrap 'echo $SLURM_JOB_NODELIST $SLURM_NTASKS $SLURM_TASKS_PER_NODE $SLURM_CPUS_PER_TASK \
+                $SLURM_MEM_PER_CPU $A.$B.$C'";
     let run = |export: &str| {
         service.sh(&format!(
             "A=1 B=2 sbatch -WQ -o out -N2 --ntasks-per-node=2 -c2 --mem-per-cpu=100 {export} {show}; cat out"
@@ -344,7 +347,8 @@ fn sacct_follows_changes_to_waiting_jobs() {
     service.block("-N2 --exclusive");
     let (plain, array) = (service.submit("-H -t 20 -J zebra", ""), service.submit("-H -a 1-4", ""));
     // Records tell time in whole seconds.
-    service.sh(&format!("sleep 1.1; scontrol update JobId={plain} TimeLimit=10 JobName=aardvark; scontrol release {plain},{array}; scancel {array}_2"));
+    service.sh(&format!("sleep 1.1; scontrol update JobId={plain} TimeLimit=10 JobName=aardvark"));
+    service.sh(&format!("scontrol release {plain},{array}; scancel {array}_2"));
     let rows = service.sacct("-X -S now-1hour -s PD -E now+1minute -o JobID,JobName,Timelimit,State");
     let waiting: Vec<&String> = rows.iter().filter(|row| row.ends_with("PENDING")).collect();
     assert_eq!(waiting, ["2|aardvark|00:10:00|PENDING", "3_[1,3-4]|job.sh|UNLIMITED|PENDING"]);

@@ -1,5 +1,6 @@
 //! The queue: the core by itself, and the service with real processes.
 
+mod clock;
 mod faults;
 mod interactive;
 mod jobs;

@@ -218,7 +218,8 @@ fn squeue_sinfo_and_scontrol_show_what_slurm_showed() {
 
 #[test]
 fn sprio_gives_slurms_priorities_to_the_last_digit() {
-    // Slurm gives a job no eligible time while its array's throttle holds it, and 74 was submitted before it was eligible.
+    // Slurm gives a job no eligible time while its array's throttle holds it, and 74 was submitted
+    // before it was eligible.
     compare("priorities.txt", 38, |command, text| {
         text.lines()
             .filter(|line| !(command.starts_with("squeue") && ["66", "74"].iter().any(|id| line.starts_with(id))))

@@ -87,7 +87,7 @@ pub fn shell(site: &TestSite, line: &str) -> Command {
 
 pub struct Service {
     pub site: TestSite,
-    process: Option<Child>,
+    pub process: Option<Child>,
 }
 
 impl Service {
@@ -108,7 +108,7 @@ impl Service {
         service
     }
 
-    fn spawn(&mut self, mut command: Command) {
+    pub fn spawn(&mut self, mut command: Command) {
         self.process = Some(command.stderr(File::create(self.path("serve.log")).unwrap()).spawn().unwrap());
         eventually("the service's start", || {
             assert_eq!(self.process.as_mut().unwrap().try_wait().unwrap(), None, "{}", self.read("serve.log"));
