@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 
 /// The service, its launcher and the supervisors, since a cgroup that shares out controllers may hold no process.
@@ -89,7 +90,14 @@ impl Cgroup {
     }
 
     pub fn kill(&self) {
-        let _ = fs::write(self.0.join("cgroup.kill"), "1");
+        // Linux has this file from 5.14.
+        if fs::write(self.0.join("cgroup.kill"), "1").is_err() {
+            let members = fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default();
+            // A process of another namespace shows as 0, which would mean our own group.
+            for pid in members.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid > 0) {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+        }
     }
 
     pub fn remove(&self) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use nvml_wrapper::{Device, Nvml};
 
 use super::Placement;
-use super::processes::{Jobs, Process};
+use super::processes::{Jobs, Process, slurm_step};
 use crate::model::samples::Point;
 use crate::model::{Bytes, Timestamp};
 
@@ -26,16 +26,20 @@ pub struct Cards {
 
 /// The node's numbers for the cards that Slurm gave the job, from the environment of the processes that it started.
 fn given_by_slurm(members: &[Process]) -> BTreeSet<u32> {
-    let environment = |member: &Process| std::fs::read(format!("/proc/{}/environ", member.pid)).ok();
-    let environments: Vec<Vec<u8>> =
-        members.iter().filter(|member| !member.is_root).take(16).filter_map(environment).collect();
-    let entries = environments
-        .iter()
-        .flat_map(|all| all.split(|byte| *byte == 0))
-        .filter_map(|entry| std::str::from_utf8(entry).ok());
-    let lists =
-        entries.filter_map(|entry| entry.strip_prefix("SLURM_JOB_GPUS=").or(entry.strip_prefix("SLURM_STEP_GPUS=")));
-    lists.flat_map(|list| list.split(',')).filter_map(|card| card.parse().ok()).collect()
+    let of_step = |root: &Process| {
+        let (_, step) = slurm_step(root.pid)?;
+        let tasks = members.iter().filter(|member| member.parent == root.pid);
+        let environments = tasks.filter_map(|task| std::fs::read(format!("/proc/{}/environ", task.pid)).ok());
+        Some(environments.filter_map(|environment| listed(&step, &environment)).flatten().collect::<Vec<_>>())
+    };
+    members.iter().filter(|member| member.is_root).filter_map(of_step).flatten().collect()
+}
+
+/// A step of `srun` also inherits the batch script's list, which is of another node's cards.
+fn listed(step: &str, environment: &[u8]) -> Option<Vec<u32>> {
+    let name = if ["batch", "interactive"].contains(&step) { "SLURM_JOB_GPUS=" } else { "SLURM_STEP_GPUS=" };
+    let list = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name.as_bytes()))?;
+    std::str::from_utf8(list).ok()?.split(',').map(|card| card.parse().ok()).collect()
 }
 
 impl Cards {
@@ -88,5 +92,18 @@ impl Cards {
             }
         };
         devices.into_iter().map(card).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_has_only_the_cards_of_its_own_node() {
+        // As Slurm sets them on the second node of a job that has card 2 of its first.
+        let environment = b"SLURM_JOB_GPUS=2\0SLURM_STEP_GPUS=0,1\0";
+        assert_eq!([listed("0", environment), listed("batch", environment)], [Some(vec![0, 1]), Some(vec![2])]);
+        assert_eq!(listed("0", b"SLURM_JOB_GPUS=2\0"), None);
     }
 }

@@ -19,23 +19,29 @@ pub fn usage(pid: i32) -> Option<Usage> {
     read(Path::new(MOUNT), &read_to_string(format!("/proc/{pid}/cgroup")).ok()?)
 }
 
+/// The job's part of a path such as `slurm/uid_1/job_7/step_0`. From Slurm 26.05 a job's directory has an opaque name,
+/// and is known by the steps in it. The outermost counts, since a job may make cgroups of its own.
+fn job_in(path: &Path) -> Option<&Path> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    // `systemd-run` has the same prefix as the bundled scheduler.
+    let is_unit = |name: &str| name.ends_with(".scope") || name.ends_with(".service");
+    let jobs = path.ancestors().filter_map(|path| match name(path) {
+        name if name.starts_with("job_") || name.starts_with("run-") && !is_unit(&name) => Some(path),
+        name if name.starts_with("step_") => path.parent(),
+        _ => None,
+    });
+    jobs.last()
+}
+
 /// `membership` has lines like `0::/system.slice/slurmstepd.scope/job_7/step_0` or `4:cpu,cpuacct:/slurm/uid_1/job_7`.
 fn read(mount: &Path, membership: &str) -> Option<Usage> {
-    let is_job = |path: &&Path| {
-        path.file_name()
-            .and_then(|name| name.to_str())
-            .is_some_and(|name| name.starts_with("job_") || name.starts_with("run-"))
-    };
     let directory = |controller: &str| {
         membership.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-            let job = Path::new(path)
-                .ancestors()
-                .find(is_job)
-                .filter(|_| controllers.split(',').any(|name| name == controller))?;
-            // Beside version 1, version 2 is mounted apart.
-            let beside = Some(mount.join("unified")).filter(|unified| controllers.is_empty() && unified.exists());
-            Some(beside.unwrap_or_else(|| mount.join(controllers)).join(job))
+            let job = job_in(Path::new(path)).filter(|_| controllers.split(',').any(|name| name == controller))?;
+            // Beside version 1, version 2 is mounted apart. Controllers that share a mount each have a link to it.
+            let beside = Some(mount.join("unified")).filter(|unified| controller.is_empty() && unified.exists());
+            Some(beside.unwrap_or_else(|| mount.join(controller)).join(job))
         })
     };
     let sum = |file: PathBuf, names: &[&str]| {
@@ -64,7 +70,7 @@ mod tests {
         for (file, text) in [
             ("system.slice/slurmstepd.scope/job_7/cpu.stat", "usage_usec 2500000\nuser_usec 2000000\n"),
             ("system.slice/slurmstepd.scope/job_7/memory.stat", "anon 1000\nfile 90000\nshmem 24\nanon_thp 7\n"),
-            ("cpu,cpuacct/slurm/uid_1/job_8/cpuacct.usage", "4000000000\n"),
+            ("cpuacct/slurm/uid_1/job_8/cpuacct.usage", "4000000000\n"),
             ("memory/slurm/uid_1/job_8/memory.stat", "rss 1\ntotal_cache 90000\ntotal_rss 2000\ntotal_shmem 48\n"),
         ] {
             std::fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
@@ -75,8 +81,20 @@ mod tests {
             read(mount.path(), "0::/system.slice/slurmstepd.scope/job_7/step_0/user/task_0\n"),
             usage(2.5, 1024)
         );
-        let first_version = "5:memory:/slurm/uid_1/job_8/step_batch\n4:cpu,cpuacct:/slurm/uid_1/job_8/step_batch/task_0\n0::/init.scope\n";
+        let first_version = "5:memory:/slurm/uid_1/job_8/step_batch\n4:cpuacct,cpu:/slurm/uid_1/job_8/step_batch/task_0\n0::/init.scope\n";
         assert_eq!(read(mount.path(), first_version), usage(4.0, 2048));
         assert_eq!(read(mount.path(), "0::/user.slice/session-3.scope\n"), None);
+    }
+
+    #[test]
+    fn a_jobs_directory_is_found_in_each_layout() {
+        for (path, job) in [
+            ("system.slice/slurmstepd.scope/s2B5MBGW8W5E00/step_0/user/task_0", Some("s2B5MBGW8W5E00")),
+            ("system.slice/n1_slurmstepd.scope/job_7/step_batch/user/task_0/job_own", Some("job_7")),
+            ("system.slice/run-u12.service/run-1a2b.7.0", Some("run-1a2b.7.0")),
+            ("system.slice/run-u12.service", None),
+        ] {
+            assert_eq!(job_in(Path::new(path)).and_then(Path::file_name), job.map(AsRef::as_ref), "{path}");
+        }
     }
 }

@@ -17,7 +17,7 @@ pub fn supervisor_name(site: u16, job: i64) -> String {
 #[derive(Clone)]
 pub struct Process {
     pub pid: i32,
-    parent: i32,
+    pub parent: i32,
     pub name: String,
     pub started: u64,
     pub seconds: f64,
@@ -43,6 +43,13 @@ fn owner(pid: i32) -> Option<u32> {
     }
 }
 
+/// The job and the step of a slurmstepd, whose title is like `slurmstepd: [123.batch]`.
+pub fn slurm_step(pid: i32) -> Option<(i64, String)> {
+    let title = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+    let (job, step) = title.split_once('[')?.1.split_once('.')?;
+    Some((job.parse().ok()?, step.split([']', ' ']).next()?.to_owned()))
+}
+
 impl Processes {
     pub fn read() -> Self {
         let (ticks, page) = (procfs::ticks_per_second() as f64, procfs::page_size());
@@ -66,15 +73,7 @@ impl Processes {
         let prefix = site.map(|site| supervisor_name(site, 0).trim_end_matches('0').to_owned());
         let id_of = |process: &Process| match &prefix {
             Some(prefix) => i64::from_str_radix(process.name.strip_prefix(prefix)?, 16).ok(),
-            // Its title is like `slurmstepd: [123.batch]`.
-            None if process.name == "slurmstepd" => std::fs::read_to_string(format!("/proc/{}/cmdline", process.pid))
-                .ok()?
-                .split_once('[')?
-                .1
-                .split_once('.')?
-                .0
-                .parse()
-                .ok(),
+            None if process.name == "slurmstepd" => Some(slurm_step(process.pid)?.0),
             None => None,
         };
         let is_trusted = |process: &Process| {
