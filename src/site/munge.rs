@@ -15,10 +15,8 @@ fn seal(request: &[u8]) -> String {
     format!("coreyear {}", BASE64_STANDARD.encode(Sha256::digest(request)))
 }
 
-fn run(program: &str, socket: Option<&Path>, options: &[&str], input: &str) -> Result<String> {
-    let failed = |why: String| {
-        Error::input(format!("{program} failed: {}", why.trim()), "start munged, or set COREYEAR_TOKEN to a token")
-    };
+fn run(program: &str, socket: Option<&Path>, options: &[&str], input: &str, help: &str) -> Result<String> {
+    let failed = |why: String| Error::input(format!("{program} failed: {}", why.trim()), help);
     let mut command = Command::new(program);
     command.args(options).args(socket.into_iter().flat_map(|socket| [Path::new("--socket"), socket]));
     let mut child = command
@@ -35,12 +33,16 @@ fn run(program: &str, socket: Option<&Path>, options: &[&str], input: &str) -> R
 }
 
 pub fn encode(socket: Option<&Path>, request: &[u8]) -> Result<String> {
-    Ok(run("munge", socket, &[], &seal(request))?.trim().to_owned())
+    Ok(run("munge", socket, &[], &seal(request), "start munged, or set COREYEAR_TOKEN to a token")?.trim().to_owned())
 }
 
 /// The uid and gid of whoever made the credential for this request.
 pub fn decode(socket: Option<&Path>, credential: &str, request: &[u8]) -> Option<(u32, u32)> {
-    let text = run("unmunge", socket, &["--keys", "UID,GID"], credential).ok()?;
+    // The caller learns only that it was refused, so clocks that differ or a munged that is down must show here.
+    let help = "both hosts need munged running, the same key, and clocks within five minutes of each other";
+    let text = run("unmunge", socket, &["--keys", "UID,GID"], credential, help)
+        .inspect_err(|why| tracing::warn!("a MUNGE credential was refused: {why}"))
+        .ok()?;
     let (facts, _) = text.split_once("\n\n").filter(|(_, payload)| *payload == seal(request))?;
     // Each line is like `UID:  alice (1000)`.
     let id = |key: &str| {
