@@ -23,7 +23,7 @@ fn serve(site: &TestSite) -> Command {
     command
 }
 
-/// A killed process leaves libfaketime's files, and a later one with the same id would fail on them.
+/// A killed process would leave libfaketime's files behind.
 fn unlink_shared_memory(service: &Service) {
     assert!(!service.read("serve.log").contains("LD_PRELOAD"), "libfaketime is not installed");
     for name in ["faketime_shm", "sem.faketime_sem"] {
