@@ -1,11 +1,12 @@
 //! The data directory: where it is, and how it is made and opened.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{self, FsType};
+use tempfile::NamedTempFile;
 
 use super::Settings;
 use crate::db::{self, Connection};
@@ -84,7 +85,7 @@ impl Site {
     pub fn open(directory: &Path) -> Result<Self> {
         let path = directory.join(SETTINGS_FILE);
         let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
                 let help = "run `coreyear init`, or name the directory with --data or $COREYEAR_DATA";
                 return Err(Error::input(format!("{} is not a Coreyear directory", directory.display()), help));
             }
@@ -107,22 +108,57 @@ impl Site {
     }
 }
 
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// What root makes in another user's directory becomes that user's, or their service could not read it.
+fn hand_over(made: &File, path: &Path) -> Result<()> {
+    let above = parent_of(path).metadata().at_path(path)?;
+    if nix::unistd::geteuid().is_root() && above.uid() != 0 {
+        fchown(made, Some(above.uid()), Some(above.gid())).at_path(path)?;
+    }
+    Ok(())
+}
+
 /// Opens a file that only its owner can read, making it if need be.
 pub fn private_file(path: &Path) -> Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).at_path(path)
+    let mut options = OpenOptions::new();
+    match options.read(true).write(true).mode(0o600).create_new(true).open(path) {
+        Ok(file) => hand_over(&file, path).map(|()| file),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => options.create_new(false).open(path).at_path(path),
+        Err(error) => Err(error).at_path(path),
+    }
 }
 
 pub fn private_directory(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).at_path(path)
+    if path.is_dir() {
+        return Ok(());
+    }
+    private_directory(parent_of(path))?;
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(_) if path.is_dir() => Ok(()),
+        made => {
+            let open = |()| OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path);
+            hand_over(&made.and_then(open).at_path(path)?, path)
+        }
+    }
+}
+
+/// A private file with these contents, which is to take the place of `path`.
+pub fn replacement(path: &Path, contents: &[u8]) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(parent_of(path)).at_path(parent_of(path))?;
+    hand_over(file.as_file(), path)?;
+    file.write_all(contents).at_path(path)?;
+    Ok(file)
 }
 
 /// Replaces a private file, all or nothing, durably.
 pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(directory).at_path(directory)?;
-    file.write_all(contents).and_then(|()| file.as_file().sync_all()).at_path(path)?;
+    let file = replacement(path, contents)?;
+    file.as_file().sync_all().at_path(path)?;
     file.persist(path).at_path(path)?;
-    sync(directory)
+    sync(parent_of(path))
 }
 
 pub fn sync(path: &Path) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Sums over files that never change, kept by file and by the settings they depend on. Losing them costs only time.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -12,7 +11,7 @@ use super::catalogue::Part;
 use super::snapshot::{Slice, Snapshot};
 use crate::model::{Field, FieldSet, Phase, Record, Result, Summary};
 use crate::site::Site;
-use crate::site::directory::private_directory;
+use crate::site::directory::{private_directory, replacement};
 
 /// From this many files on, their total is kept as well, so that old history costs one read.
 const TOTAL_FROM_FILES: usize = 8;
@@ -64,9 +63,7 @@ fn save<T: Serialize>(path: &Path, subject: u64, value: &T) -> Option<()> {
     let mut bytes = postcard::to_stdvec(value).ok()?;
     bytes.extend(xxh3_64_with_seed(&bytes, subject).to_le_bytes());
     private_directory(path.parent()?).ok()?;
-    let mut file = tempfile::NamedTempFile::new_in(path.parent()?).ok()?;
-    file.write_all(&bytes).ok()?;
-    file.persist(path).ok().map(drop)
+    replacement(path, &bytes).ok()?.persist(path).ok().map(drop)
 }
 
 fn kept<T: Serialize + DeserializeOwned>(

@@ -116,3 +116,15 @@ fn a_delegated_cgroup_holds_and_measures_each_job() {
     super::service::eventually("the cgroups emptying", || fs::remove_dir(cgroup.join("coreyear")).ok());
     fs::remove_dir(cgroup).unwrap();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_root_adds_to_the_directory_belongs_to_its_owner() {
+    let (site, _) = shared_site();
+    site.load(site.run("demo --export - --jobs 100"));
+    site.run("usage");
+    site.run("clusters add second");
+    let list = |test: &str| text(&shell(&site, &format!("find data {test}")).output().unwrap().stdout);
+    assert!(list("-name '*.parquet'").contains("store/jobs") && list("-type f").contains("cache/parts"));
+    assert_eq!(list(&format!("! -uid {OWNER}")), "");
+}
