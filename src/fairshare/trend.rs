@@ -94,7 +94,10 @@ pub(super) fn trend(
     user: &str,
 ) -> Result<Trend> {
     let (first, step) = (now - Seconds::DAY * HISTORY_DAYS, Seconds::DAY * STEP_DAYS);
-    let accounts_at = |instant| tree::at(db, snapshot.settings(), cluster, instant);
+    let accounts_at = |instant| {
+        tree::at(db, snapshot.settings(), cluster, instant)
+            .map(|accounts| Accounts { bars: Default::default(), ..accounts })
+    };
     let reset_by = |instant| Decay::last_reset(&cluster.fairshare, snapshot.zone(), instant);
     let ends = (1..=HISTORY_DAYS / STEP_DAYS).map(|count| first + step * count);
     let periods = ends.map(|end| Period { start: reset_by(end).max(end - step), end }).collect();

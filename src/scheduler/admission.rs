@@ -165,7 +165,7 @@ impl Scheduler {
         spec.requeue = Some(!spec.interactive && spec.requeue.unwrap_or(settings.requeue));
         // Someone who is barred may have lost their association too, and the bar says why.
         let terms = self.terms(spec);
-        members::check_bars(&self.policy, spec)?;
+        self.members.check_bars(&self.policy, spec)?;
         let terms = terms?;
         self.check_submitted(&terms, count as i64)?;
         Ok((terms, array, dependency))

@@ -176,6 +176,9 @@ impl Scheduler {
     fn replace_waiting(&mut self, job: Job, mut spec: super::Spec) -> Result<(), Denial> {
         let number = job.number;
         let terms = self.terms(&mut spec).map_err(Denial::Refused)?;
+        if spec.account != job.spec.account {
+            self.members.check_bars(&self.policy, &spec).map_err(Denial::Refused)?;
+        }
         self.count_submitted(number, -1);
         let checked = self.check_submitted(&terms, 1).map_err(Denial::Refused);
         if let Some(entry) = self.jobs.get_mut(&number).filter(|_| checked.is_ok()) {

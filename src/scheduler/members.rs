@@ -100,20 +100,24 @@ impl Members {
         }
     }
 
+    /// Closed accounts, and roles that await approval, submit nothing, and nobody runs up a stranger's bill.
+    pub fn check_bars(&self, policy: &Policy, spec: &Spec) -> Result<(), Refusal> {
+        let (bars, Spec { user, account, .. }) = (&policy.accounts.bars, spec);
+        if let Some(reason) = bars.against(user, account) {
+            return Err(Refusal::new(BAD_ACCOUNT, reason));
+        }
+        let is_placed = || self.own(policy, user).any(|own| bare(policy, &own.key.account) == bare(policy, account));
+        bars.unwilling_payer(user, account).filter(|_| !is_placed()).map_or(Ok(()), |pi| {
+            let help = format!("{pi} pays for {account}; ask to join their group with `coreyear members join {pi}`");
+            Err(Refusal::new(BAD_ACCOUNT, help))
+        })
+    }
+
     pub fn refuse_partition(spec: &Spec, partition: &str) -> Refusal {
         let help =
             format!("{} may not use partition {partition} under account {}; name another", spec.user, spec.account);
         Refusal::new(BAD_ACCOUNT, help)
     }
-}
-
-/// Closed accounts, and roles that await approval, submit nothing.
-pub(super) fn check_bars(policy: &Policy, spec: &Spec) -> Result<(), Refusal> {
-    policy
-        .accounts
-        .bars
-        .against(&spec.user, &spec.account)
-        .map_or(Ok(()), |reason| Err(Refusal::new(BAD_ACCOUNT, reason.to_owned())))
 }
 
 /// The QOS named, or the default, if the association may use it.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::faults;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PeopleRules {
     /// Account names in which `<pi>` stands for the PI's username.

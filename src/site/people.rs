@@ -13,7 +13,7 @@ use crate::model::Result;
 /// Stands in for the PI of usage that belongs to nobody known.
 pub const UNASSIGNED: &str = "unassigned";
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct People {
     pub members: BTreeMap<String, Member>,
     pub rules: PeopleRules,

@@ -1,6 +1,9 @@
 //! The account tree as it holds on a day: with the roles of the roster, and with shares set by awards.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use chrono::NaiveDate;
 
 use super::accounts::{self, Accounts, Association, AssociationKey, ROOT};
 use super::people::People;
@@ -14,15 +17,26 @@ const SHARES_PER_CORE: f64 = 1_000.0;
 const CORES_PER_RGU: f64 = 3.0;
 
 /// Who may not submit, each with the reason.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bars {
     /// By user and account; an empty account is all of them.
     reasons: BTreeMap<(String, String), String>,
     /// If only members may submit, who they are.
     members: Option<HashSet<String>>,
+    /// For a tree that lets anyone name any account, and on which day.
+    roster: Option<(Arc<People>, NaiveDate)>,
 }
 
 impl Bars {
+    /// The PI in the roster whose account this is, if the user has no approved role under them.
+    pub fn unwilling_payer<'a>(&'a self, user: &str, account: &'a str) -> Option<&'a str> {
+        let (people, day) = self.roster.as_ref()?;
+        let pi = people.owner_of(account).filter(|pi| *pi != user && people.members.contains_key(*pi))?;
+        let term = people.members.get(user).and_then(|member| member.term_on(*day));
+        let mut roles = term.into_iter().flat_map(|term| &term.sponsors);
+        (!roles.any(|role| role.pi == pi && people.is_approved(role))).then_some(pi)
+    }
+
     pub fn against(&self, user: &str, account: &str) -> Option<&str> {
         let stranger = self
             .members
@@ -132,7 +146,7 @@ fn targets(db: &Connection, settings: &Settings, cluster: &Cluster, instant: Tim
 }
 
 /// An approved role gives a place in each of the PI's accounts, and one that awaits approval bars them.
-fn add_roles(tree: &mut Accounts, people: &People, day: chrono::NaiveDate) {
+fn add_roles(tree: &mut Accounts, people: &People, day: NaiveDate) {
     let mut owned = HashMap::<&str, Vec<&str>>::new();
     for account in tree.associations.iter().filter(|one| !one.key.is_user()).map(|one| one.key.account.as_str()) {
         people.owner_of(account).into_iter().for_each(|pi| owned.entry(pi).or_default().push(account));
@@ -184,6 +198,8 @@ pub fn at(db: &Connection, settings: &Settings, cluster: &Cluster, instant: Time
         let awarded: Vec<_> = names.map(|account| Association::plain(AssociationKey::new(&account, ""))).collect();
         tree.associations.extend(awarded);
     }
-    add_roles(&mut tree, &People::load(db, &settings.people)?, settings.timezone.date(instant));
+    let (people, day) = (People::load(db, &settings.people)?, settings.timezone.date(instant));
+    add_roles(&mut tree, &people, day);
+    tree.bars.roster = (!tree.complete).then(|| (Arc::new(people), day));
     Ok(tree)
 }
