@@ -67,7 +67,7 @@ FEATURES = (
     Feature("A user's fair-share", "fairshare {user}", "fairshare?user={user}", "/me", who="{user}"),
     Feature("A user's usage", "usage --by month --user {user}", "usage?by=month", who="{user}"),
     Feature("A user's waste", "efficiency --user {user} --from {first}", "efficiency?from={first}", who="{user}"),
-    Feature("A group's usage", "usage --by user --pi {pi}", "usage?by=user&pi={pi}", who="{pi}"),
+    Feature("A group's usage", "usage --by user --account {account}", "usage?by=user&pi={pi}", who="{pi}"),
     Feature("Awards", "allocations", "awards", "/group", who="{pi}"),
     Feature("A month's waste", "efficiency --from {first} --to {after}", "efficiency?" + PERIOD, "/waste"),
     Feature("The scan for digests", "outreach scan", "outreach/scan", body="{{}}"),
@@ -110,8 +110,9 @@ def settled(run: Callable[[], Timing]) -> Timing:
 
 def load(site: Site, files: list[Path], *, with_peer: bool) -> Timing:
     is_trace = files[0].suffix == ".gz"
-    Path("slurm.conf").write_text(SLURM_CONF.format(nodes=256, gpu_nodes=65))
-    site.run("init --timezone UTC" + ("" if is_trace else " --slurm-conf slurm.conf"))
+    # The largest trace's machine had 93,312 processors.
+    Path("slurm.conf").write_text(SLURM_CONF.format(nodes=2916 if is_trace else 256, gpu_nodes=65))
+    site.run("init --timezone UTC --slurm-conf slurm.conf")
     os.sync()
     timings = [site.run(f"ingest {file}") for file in files]
     whole = Timing(sum(timing.seconds for timing in timings), max(timing.mib for timing in timings))

@@ -76,6 +76,7 @@ Tokens = dict[str, str]
 def fill(site: Site, jobs: int) -> Tokens:
     Path("slurm.conf").write_text(SLURM_CONF.format(nodes=256, gpu_nodes=65) + BENCH_NODE)
     site.load_afresh(generated(site, 7, jobs)[0], "--slurm-conf slurm.conf")
+    site.edit_settings({"pretend_nodes = false": "pretend_nodes = true"})
     tokens = enrol(site, USER, PI)
     # Done now, so that the service's own first scan has little left to do while it is timed.
     site.run("outreach scan")

@@ -82,7 +82,7 @@ def enrol(site: Site, user: str, pi: str) -> dict[str, str]:
     """Gives the pages someone to show, and returns a token for each of them and for `staff`."""
     Path("roster.csv").write_text(f"username,category,pi\n{pi},faculty,\n" + f"{user},graduate,{pi}\n" * (user != pi))
     site.run("members import roster.csv")
-    site.edit_settings({"staff = []": 'staff = ["staff"]', "pretend_nodes = false": "pretend_nodes = true"})
+    site.edit_settings({"staff = []": 'staff = ["staff"]'})
     return {owner: site.text(f"tokens create bench --scope write --user {owner}") for owner in {"staff", user, pi}}
 
 

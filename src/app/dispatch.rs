@@ -16,16 +16,24 @@ use crate::store::{self, Snapshot, care, imports};
 use crate::usage::{by_association, sizes, totals, utilization};
 
 impl App {
-    pub(super) fn usage(
-        &self,
-        db: &Connection,
-        snapshot: &Snapshot,
-        query: &totals::Query,
-        reply: Sink<'_>,
-    ) -> Result<()> {
+    pub(super) fn usage(&self, db: &Connection, scope: Scope, mut query: totals::Query, reply: Sink<'_>) -> Result<()> {
+        // Sums are kept only over everyone's jobs, so those serve a query that itself keeps to the caller's.
+        let is_confined = match &scope {
+            Scope::Everything => true,
+            Scope::User(own, None) => {
+                query.only.push((totals::Key::User, vec![own.clone()]));
+                true
+            }
+            Scope::User(own, Some(groups)) => query.only.iter().any(|(key, names)| match key {
+                totals::Key::User => names.iter().all(|name| name == own),
+                totals::Key::Pi => names.iter().all(|name| groups.pis.contains(name)),
+                _ => false,
+            }),
+        };
+        let snapshot = Snapshot::open(&self.site, db, if is_confined { Scope::Everything } else { scope })?;
         let clusters = self.clusters(db)?;
         let (table, note) = totals::table(
-            totals::by_keys(snapshot, &clusters, &People::load(db, &self.site.settings.people)?, query)?,
+            totals::by_keys(&snapshot, &clusters, &People::load(db, &self.site.settings.people)?, &query)?,
             &query.by,
         );
         reply(Reply::Table(table))?;

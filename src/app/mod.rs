@@ -99,7 +99,7 @@ impl App {
                     "Slurm's PrivateData keeps others' usage from you; `sshare` shows your own".to_owned(),
                 ))
             }
-            Request::Usage(query) => self.usage(&db, &own_records()?, &query, reply),
+            Request::Usage(query) => self.usage(&db, self.scope(&db, caller)?, query, reply),
             Request::Report { cluster, period, report } => reply(self.report(
                 &db,
                 self.scope(&db, caller)?,

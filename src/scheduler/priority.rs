@@ -94,14 +94,14 @@ impl Scheduler {
             return;
         }
         self.ranked_at = Some(self.now);
-        let mut ranked = Vec::with_capacity(self.queue.len());
+        let (mut ranked, mut jobs) = (Vec::with_capacity(self.queue.len()), std::mem::take(&mut self.jobs));
         for (old, waiting) in std::mem::take(&mut self.queue) {
-            let Some(new) = self.job(waiting.number).map(|job| self.rank(job, &waiting.choice)) else { continue };
-            if let Some(entry) = self.jobs.get_mut(&waiting.number) {
-                entry.ranks.iter_mut().filter(|rank| **rank == old).for_each(|rank| *rank = new);
-            }
+            let Some(entry) = jobs.get_mut(&waiting.number) else { continue };
+            let new = self.rank(&entry.job, &waiting.choice);
+            entry.ranks.iter_mut().filter(|rank| **rank == old).for_each(|rank| *rank = new);
             ranked.push((new, waiting));
         }
+        self.jobs = jobs;
         self.queue = ranked.into_iter().collect();
     }
 }

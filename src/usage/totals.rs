@@ -252,11 +252,7 @@ pub fn in_years(amount: Option<f64>) -> Option<f64> {
 /// The table, and a note if some GPU use is missing from its RGU-years.
 pub fn table(mut groups: BTreeMap<Vec<String>, Totals>, by: &[Key]) -> (Table, Option<String>) {
     if by.is_empty() && groups.is_empty() {
-        let zero = Some(0.0);
-        groups.insert(
-            Vec::new(),
-            Totals { cpus: zero, cores: zero, core_equivalents: zero, gpus: zero, rgu: zero, ..Totals::default() },
-        );
+        groups.insert(Vec::new(), Totals::zero());
     }
     let names: Vec<_> = by.iter().filter_map(clap::ValueEnum::to_possible_value).collect();
     let mut table = Table::new(names.iter().map(|name| name.get_name()).chain([
@@ -284,5 +280,9 @@ pub fn table(mut groups: BTreeMap<Vec<String>, Totals>, by: &[Key]) -> (Table, O
         unrated.extend(totals.unrated);
     }
     let models = unrated.into_iter().collect::<Vec<_>>().join(", ");
-    (table, (!models.is_empty()).then(|| format!("note: rgu_years leaves out cards with no RGU ({models}); give theirs under [cluster.measures.rgu] in coreyear.toml")))
+    let note = format!(
+        "note: rgu_years leaves out cards with no RGU ({models}); \
+         give theirs under [cluster.measures.rgu] in coreyear.toml"
+    );
+    (table, (!models.is_empty()).then_some(note))
 }

@@ -4,6 +4,7 @@ mod clock;
 mod faults;
 mod interactive;
 mod jobs;
+mod lanes;
 mod policies;
 mod presets;
 mod privileges;
