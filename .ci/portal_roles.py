@@ -1,4 +1,4 @@
-"""Every route, page and command against every role. Who is allowed is as docs/service.md has it."""
+"""Every route, page and command against every role. Who is allowed is as docs/access.md has it."""
 
 import json
 import re

@@ -66,7 +66,9 @@ impl From<Failure> for Error {
 }
 
 fn unreachable(place: impl Display, what: &str, error: impl Display) -> Error {
-    let message = format!("the service for {place} {what} ({error})\nhelp: start it with `coreyear serve`");
+    let message = format!(
+        "the service for {place} {what} ({error})\nhelp: tell the staff or, if it is yours, start it with `coreyear serve`"
+    );
     io::Error::new(io::ErrorKind::NotConnected, message).into()
 }
 

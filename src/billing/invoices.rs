@@ -159,7 +159,9 @@ impl Invoice {
     }
 
     pub fn refuse(&self, action: &str, help: &str) -> Error {
-        Error::input(format!("{} is {}, so it cannot be {action}", self.name(), self.status_in_words()), help)
+        let (name, status) = (self.name(), self.status_in_words());
+        let sequel = if status == action { " already".to_owned() } else { format!(", so it cannot be {action}") };
+        Error::input(format!("{name} is {status}{sequel}"), help)
     }
 }
 

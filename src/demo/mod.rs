@@ -112,7 +112,7 @@ fn ask(shell: &Shell, sample: &Sample) -> Result<()> {
     heading("What people owe")?;
     let year = sample.year_from(9);
     shell.show(&format!("fees --year {year}"))?;
-    shell.edit_settings("# start = \"2026-09-01\"", &format!("start = \"{year}-09-01\""))?;
+    shell.edit_settings("# start = \"2026-09-01\"", &format!("start = \"{year}-09-01\"\ndraft_monthly = false"))?;
     ["invoice draft", "invoice approve DRAFT-1 --on-paper 'signed form'", "invoice issue", "invoice export INV-000001"]
         .iter()
         .try_for_each(|line| shell.show(line).map(drop))

@@ -70,22 +70,16 @@ pub fn sent_at(db: &Connection, key: &str) -> Result<Option<Timestamp>> {
 
 /// Everyone's, or one user's.
 pub fn list(db: &Connection, user: Option<&str>, zone: Zone) -> Result<Table> {
-    let sql = "SELECT id, created, user, address, subject, body, status, detail FROM outbox
+    let sql = "SELECT id, created, user, address, status, detail, subject, body FROM outbox
                WHERE ?1 IS NULL OR user = ?1 ORDER BY id";
     let rows = db::rows(db, sql, [user], |message| {
-        let text = |column| message.get::<_, Option<String>>(column);
-        Ok(row![
-            zone.format(message.get(1)?),
-            text(2)?,
-            text(3)?,
-            text(4)?,
-            text(5)?,
-            message.get::<_, i64>(0)?,
-            text(6)?,
-            text(7)?
-        ])
+        let mut cells = row![message.get::<_, i64>(0)?, zone.format(message.get(1)?)];
+        for column in 2..8 {
+            cells.push(message.get::<_, Option<String>>(column)?.into());
+        }
+        Ok(cells)
     })?;
-    Ok(Table { rows, ..Table::new(["time", "user", "address", "subject", "body", "id", "status", "detail"]) })
+    Ok(Table { rows, ..Table::new(["id", "time", "user", "address", "status", "detail", "subject", "body"]) })
 }
 
 /// Puts parked messages back in line, and says how many there were.

@@ -99,14 +99,6 @@ fn faulty_node(cluster: &Cluster) -> Option<String> {
         .any(|partition| partition.nodes.is_empty() || partition.nodes.eq_ignore_ascii_case("all"));
     let usable: HashSet<String> =
         cluster.partitions.iter().filter_map(|partition| hostlist::expand(&partition.nodes)).flatten().collect();
-    let mut seen = HashSet::new();
-    cluster.nodes.iter().flat_map(NodeGroup::hosts).find_map(|host| match seen.insert(host.clone()) {
-        false => {
-            Some(format!("node {host} is there twice; to change a group, give its `names` just as the settings do"))
-        }
-        true if !is_open && !usable.contains(&host) => {
-            Some(format!("node {host} is in no partition; add it to one's `nodes`"))
-        }
-        true => None,
-    })
+    let host = cluster.nodes.iter().flat_map(NodeGroup::hosts).find(|host| !is_open && !usable.contains(host))?;
+    Some(format!("node {host} is in no partition; add it to one's `nodes`"))
 }
