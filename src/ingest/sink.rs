@@ -66,6 +66,8 @@ pub fn fault(row: &Record) -> Option<String> {
         (Field::Suspended, MAX_ELAPSED),
         (Field::AllocCpus, MAX_CPUS),
         (Field::ReqCpus, MAX_CPUS),
+        // It stands in for Elapsed where that is missing.
+        (Field::CpuTime, MAX_ELAPSED.saturating_mul(row.number(Field::AllocCpus).unwrap_or(MAX_CPUS).max(1))),
     ];
     if let Some((field, _)) = times.into_iter().chain(limits).find(|(field, most)| outside(*field, *most)) {
         return Some(format!(

@@ -27,7 +27,7 @@ fn expand_pattern(mut pattern: &str, hosts: &mut Vec<String>, bytes_left: &mut u
     // The text before each pair of brackets, and the numbers between them with their widths.
     let (mut parts, mut count, room) = (Vec::new(), 1, MAX_HOSTS - hosts.len());
     while let Some((prefix, rest)) = pattern.split_once('[') {
-        let (ranges, rest) = rest.split_once(']')?;
+        let (ranges, rest) = rest.split_once(']').filter(|_| !prefix.contains(']'))?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
             let (low, high) = range.split_once('-').unwrap_or((range, range));
@@ -77,7 +77,7 @@ pub fn compress<S: AsRef<str>>(hosts: &[S]) -> String {
         digits(a.1).is_some_and(|number| format!("{:0width$}", number + 1, width = a.1.len()) == b.1)
     };
     let mut out = String::new();
-    for group in split.chunk_by(|a, b| a.0 == b.0 && !a.1.is_empty() && !b.1.is_empty()) {
+    for group in split.chunk_by(|a, b| a.0 == b.0 && digits(a.1).is_some() && digits(b.1).is_some()) {
         let ranges: Vec<String> = group
             .chunk_by(follows)
             .map(

@@ -189,11 +189,11 @@ pub fn all() -> impl Iterator<Item = &'static Column> {
 
 /// The column that a heading names, ignoring case, spaces and underscores.
 pub fn named(heading: &str) -> Option<&'static Column> {
-    let letters = |name: &str| {
-        name.bytes().filter(|byte| !b" _".contains(byte)).map(|byte| byte.to_ascii_lowercase()).collect::<Vec<u8>>()
-    };
-    let wanted = letters(heading);
-    all().find(|column| letters(column.name) == wanted || column.aliases.iter().any(|alias| letters(alias) == wanted))
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|byte| !matches!(byte, b' ' | b'_')).map(|byte| byte.to_ascii_lowercase())
+    }
+    let is_meant = |name: &&str| letters(name).eq(letters(heading));
+    all().find(|column| is_meant(&column.name) || column.aliases.iter().any(is_meant))
 }
 
 /// The column that `--format` means by a name or its beginning, with the name to print above it.
