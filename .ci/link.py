@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from link_observe import check_faults, check_private_data, check_snapshot, check_workload, set_up
+from link_observe import check_faults, check_limits, check_private_data, check_snapshot, check_workload, set_up
 from link_parts import Site
 from link_steer import check_budget, check_core_cap, check_gpu_nodes, check_idle_gpus, check_priorities
 
@@ -27,6 +27,7 @@ CHECKS = {
     "idle": check_idle_gpus,
     "budget": check_budget,
     "faults": check_faults,
+    "limits": check_limits,
     "private": check_private_data,
 }
 
@@ -36,6 +37,13 @@ eval "usual_$(declare -f site_slurm_conf)"
 site_slurm_conf() {
   usual_site_slurm_conf
   echo SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
+}
+# For link_suite.py: 20.11 lacks a key, and from 23.11 slurmd would want cgroups. This runs once slurm.conf is written.
+eval "usual_$(declare -f site_gres_conf)"
+site_gres_conf() {
+  usual_site_gres_conf
+  sed -i /^AccountingStoreFlags/d "$DIR/etc/slurm/slurm.conf"
+  ! ls /usr/lib/*/slurm-wlm/auth_slurm.so &>/dev/null || echo CgroupPlugin=disabled >"$DIR/etc/slurm/cgroup.conf"
 }
 """
 
@@ -51,14 +59,22 @@ def keep_users(scratch: Path) -> None:
 def inside(scratch: Path, names: list[str]) -> None:
     keep_users(scratch)
     site = Site(scratch)
+
+    def check(name: str) -> None:
+        began = time.monotonic()
+        CHECKS[name](site)
+        site.clear()
+        print(f"== {name}: {time.monotonic() - began:.0f} s")
+
     try:
         set_up(site)
         for name in names:
-            began = time.monotonic()
-            CHECKS[name](site)
-            site.clear()
-            print(f"== {name}: {time.monotonic() - began:.0f} s")
+            if name != "private":
+                check(name)
         site.expect_same_records("at the end, sacct is Slurm's")
+        # It reconfigures slurmctld, which makes newer versions forget who cancelled each job.
+        if "private" in names:
+            check("private")
     except BaseException:
         site.describe()
         raise

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from expectations import expect, expect_in
-from link_parts import SERVICE, Site, eventually, field, slurm, state, wait, wait_until_running
+from link_parts import Site, eventually, field, set_admin_level, slurm, state, wait, wait_until_running
 
 TREE = "sshare -anP -o Account,User,RawShares | sort"
 QUEUE = "squeue -h -o '%i %P %j %u %a %T %D %C %N %l' | sort"
@@ -23,10 +23,13 @@ def set_up(site: Site) -> None:
     site.ours(f"coreyear links {site.scratch}/links", "root")
     site.jobs.append(slurm("sbatch --parsable -N2 --wrap 'srun true'", "erin").strip())
     wait("a job is history", lambda: "COMPLETED" in slurm("sacct -aXn -o State"))
+    slurm("scontrol update NodeName=c1 State=drain Reason='not a setting: CPUTot=few'")
     site.ours("coreyear init --from-slurm --timezone UTC")
+    slurm("scontrol update NodeName=c1 State=resume")
     site.settings = (site.data / "coreyear.toml").read_text()
     site.settings = site.settings.replace("[mail]", MAIL)
     expect_in("init needs no privilege, and looks past our links", site.settings, 'bin = "/usr/bin"', '"observe"')
+    expect("init finds the partition of whole nodes", site.settings.count("whole_node = true"), 1)
     site.expect_same("init loads the tree", TREE)
     site.expect_same_records("init loads the history")
     site.configure()
@@ -64,6 +67,7 @@ def check_snapshot(site: Site) -> None:
     expect("and the job runs on", state(running), "RUNNING")
 
     user, job = site.ours("srun -N2 sh -c 'echo $(id -un) $SLURM_JOB_ID' | uniq", "frank").split()
+    wait("both of its nodes are done", lambda: state(job) == "COMPLETED")
     expect("srun", (user, field(job, "NumNodes")), ("frank", "2"))
     debug = site.ours("debugjob 1 printenv SLURM_JOB_ID", "frank").strip()
     expect("debugjob", [field(debug, name) for name in ["Partition", "TimeLimit"]], ["bynode", "10:00"])
@@ -130,8 +134,27 @@ def check_faults(site: Site) -> None:
     eventually("the service carries on", lambda: site.ours("sq -h -o %i", "bob").split() == [job])
 
 
+def check_limits(site: Site) -> None:
+    """Operators are free of slurmdbd's limit."""
+    set_admin_level("none")
+    site.stop(signal.SIGTERM)
+    job = site.submit("bob", "", "true")
+    # By time, since the record of a quick job has its end before it has the time that a window selects on.
+    wait(
+        "slurmdbd has the job", lambda: f"{job}|COMPLETED" in slurm("sacct -aXnP -S now-1hours -o JobID,State").split()
+    )
+    slurm("echo MaxQueryTimeRange=12:00:00 >> /etc/slurm/slurmdbd.conf; sacctmgr -i reconfigure")
+    wait("the limit holds", lambda: "Too wide" in slurm("sacct -S now-1days 2>&1 || true", "bob"))
+    slurm(f"cp -a {site.data} {site.data.with_name('later')}")
+    later = 'export COREYEAR_DATA=~/later COREYEAR_NOW=$(date -u -d "3 days" +%FT%TZ)'
+    seen = site.ours(f"{later}; coreyear slurm sync >&2; sacct -XnP -j {job} -o State")
+    expect("an outage that is longer than MaxQueryTimeRange is made up", seen, "COMPLETED\n")
+    slurm("sed -i /^MaxQueryTimeRange/d /etc/slurm/slurmdbd.conf; sacctmgr -i reconfigure")
+    site.serve()
+
+
 def check_private_data(site: Site) -> None:
-    slurm(f"sacctmgr -i add user {SERVICE} account=root adminlevel=operator || true")
+    set_admin_level("operator")
     own = site.submit("alice", "-p bynode -N3")
     wait_until_running(own)
     other, waiting = (site.submit(user, "-p bynode -N3") for user in ["carol", "alice"])
@@ -149,3 +172,6 @@ def check_private_data(site: Site) -> None:
     site.ours(f"coreyear why {other}", "alice", fails=True)
     site.ours(f"jobperf {own}", "carol", fails=True)
     site.expect_same("PrivateData: staff see all", QUEUE)
+    before = len(site.log())
+    set_admin_level("none")
+    eventually("a service that is shown no jobs says so", lambda: "queue: reading everyone's" in site.log()[before:])

@@ -92,6 +92,11 @@ def wait_until_running(*jobs: str) -> None:
     wait(f"{jobs} run", lambda: all(state(job) == "RUNNING" for job in jobs))
 
 
+def set_admin_level(level: str) -> None:
+    slurm(f"sacctmgr -i add user {SERVICE} account=root || true")
+    slurm(f"sacctmgr -i modify user {SERVICE} set adminlevel={level} || true")
+
+
 class Site:
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.data = scratch, Path("/home") / SERVICE / "data"
@@ -177,7 +182,8 @@ class Site:
 
         wait("slurmdbd has the end of every job", has_all, 90)
         self.expect_same(what, RECORDS.format(ids=ids))
-        self.expect_same(f"{what}, by time too", "sacct -a -S now-1hours")
+        # 20.11 aligns a heading otherwise.
+        self.expect_same(f"{what}, by time too", "sacct -an -S now-1hours")
 
     def describe(self) -> None:
         queue = slurm("squeue -O JobID,UserName,State,Reason,EligibleTime,PriorityLong,RestartCnt; sprio; date")

@@ -4,7 +4,7 @@ import signal
 import time
 
 from expectations import expect, expect_in
-from link_parts import SERVICE, Site, eventually, field, slurm, state, wait, wait_until_running
+from link_parts import Site, eventually, field, set_admin_level, slurm, state, wait, wait_until_running
 
 ASSOCIATIONS = "sacctmgr -nP show assoc format=Account,User,Fairshare,MaxSubmitJobs | sort"
 ONE_AT_A_TIME = "-p gpu -N2 --gres=gpu:2"
@@ -25,10 +25,6 @@ automatic = ["idle-gpu"]
 [telemetry]
 interval = "00:00:01"
 """
-
-
-def make_operator() -> None:
-    slurm(f"sacctmgr -i add user {SERVICE} account=root adminlevel=operator || true")
 
 
 def award(site: Site, account: str, options: str) -> None:
@@ -77,7 +73,7 @@ def check_priorities(site: Site) -> None:
     expect("neither that nor plan changed anything", (everything(), site.changes()), (before, []))
     site.configure()
     site.let_polls_pass(1)
-    make_operator()
+    set_admin_level("operator")
     before = everything()
     site.ours("coreyear slurm plan --mode enforce")
     expect("nor does plan with the privilege", everything(), before)
@@ -126,7 +122,7 @@ def runs(*jobs: str) -> list[tuple[str, str]]:
 
 
 def check_core_cap(site: Site) -> None:
-    make_operator()
+    set_admin_level("operator")
     site.configure(CORE_CAP, mode="enforce")
     older = site.submit("carol", "-p bynode -N2")
     wait_until_running(older)
@@ -174,7 +170,7 @@ def check_core_cap(site: Site) -> None:
 
 
 def check_gpu_nodes(site: Site) -> None:
-    make_operator()
+    set_admin_level("operator")
     usual = site.settings
     before, after = usual.rsplit('cpu_only_jobs = "equal"', 1)
     site.settings = f'{before}cpu_only_jobs = "yield"{after}'
@@ -191,7 +187,7 @@ def check_gpu_nodes(site: Site) -> None:
 
 
 def check_idle_gpus(site: Site) -> None:
-    make_operator()
+    set_admin_level("operator")
     site.configure(IDLE_GPUS, mode="prioritize")
     idle, busy = site.submit("bob", "-p gpu --gres=gpu:t4:2"), site.submit("carol", "-p gpu --gres=gpu:a100:4")
     wait_until_running(idle, busy)
@@ -215,7 +211,7 @@ def check_idle_gpus(site: Site) -> None:
 
 
 def check_budget(site: Site) -> None:
-    make_operator()
+    set_admin_level("operator")
     # About 32 core-seconds.
     award(site, "def-idle", "--core-years 0.000001 --hard yes")
     site.configure(mode="enforce")

@@ -26,7 +26,7 @@ pub struct SlurmLink {
     /// How often the configuration, the account tree and the events are read.
     pub tree_poll: Seconds,
     pub command_timeout: Seconds,
-    /// Slurm's `PrivateData`, which holds until the service has read it afresh.
+    /// Slurm's `PrivateData`. It holds until the service has read it afresh, and always where slurmdbd does not tell its own.
     pub private_data: Vec<String>,
     /// Site factors are multiples of this part of the fair-share weight.
     pub site_factor_step: f64,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::Slurm;
+use super::{NO_REASON, Slurm, text_of};
 use crate::db::{self, Connection};
 use crate::model::{Error, Result, Seconds, Table, Timestamp, Zone};
 use crate::row;
@@ -145,9 +145,33 @@ pub fn is_plain_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c))
 }
 
+/// The line that says why a command failed, unless it only found nothing to change: a job may start or end at any
+/// moment, and what is so already needs no change.
+fn refusal(said: &str) -> Option<&str> {
+    let harmless = [
+        "Invalid job id",
+        "already finished",
+        "no longer pending",
+        "is pending execution",
+        "already complet",
+        "Nothing modified",
+        "Nothing new added",
+        "Nothing deleted",
+        "Already existing",
+        "Request didn't affect anything",
+        "Nothing added",
+        "Make sure the accounts requested",
+        "Data has not changed",
+    ];
+    let lines =
+        Vec::from_iter(said.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Modified")));
+    let mut troubles = lines.iter().filter(|line| !harmless.iter().any(|words| line.contains(words)));
+    if lines.is_empty() { Some(NO_REASON) } else { troubles.next().copied() }
+}
+
 impl Slurm {
-    /// The changes are alike but for their targets.
-    fn send(&self, cluster: &str, alike: &[&Change]) -> Result<()> {
+    /// The changes are alike but for their targets. Gives Slurm's refusal, if it refused.
+    fn send(&self, cluster: &str, alike: &[&Change]) -> Result<Option<Error>> {
         let (Change { lever, target, new, .. }, ids) =
             (alike[0], alike.iter().map(|change| change.target.as_str()).collect::<Vec<_>>().join(","));
         let (account, user) = target.split_once('/').unwrap_or((target, ""));
@@ -189,26 +213,13 @@ impl Slurm {
             ),
         };
         let ran = self.attempt(program, &arguments)?;
-        let said = format!("{}\n{}", ran.errors, String::from_utf8_lossy(&std::fs::read(ran.output.path())?));
-        // A job may start or end at any moment, and what is so already needs no change.
-        let harmless = [
-            "Invalid job id",
-            "already finished",
-            "no longer pending",
-            "already complet",
-            "Nothing modified",
-            "Nothing new added",
-            "Nothing deleted",
-            "Already existing",
-        ];
-        let is_harmless = |line: &str| line.trim().is_empty() || harmless.iter().any(|words| line.contains(words));
-        match said.lines().find(|line| !is_harmless(line)).filter(|_| !ran.succeeded) {
-            Some(line) => Err(Error::input(
-                format!("{program} would not set the {} of {target}: {}", lever.name(), line.trim()),
+        let said = format!("{}\n{}", ran.errors, text_of(&ran.output)?);
+        Ok(refusal(&said).filter(|_| !ran.succeeded).map(|why| {
+            Error::input(
+                format!("{program} would not set the {} of {target}: {why}", lever.name()),
                 "`coreyear slurm changes` lists what holds",
-            )),
-            None => Ok(()),
-        }
+            )
+        }))
     }
 
     /// Each is logged before it is sent, and stays in force until Slurm has taken its undoing. A refusal holds up no
@@ -236,23 +247,42 @@ impl Slurm {
                 }
                 Ok(db.last_insert_rowid() + 1 - alike.len() as i64)
             })?;
-            match self.send(cluster, alike) {
-                Ok(()) => db::write(db, |db| {
+            match self.send(cluster, alike)? {
+                None => db::write(db, |db| {
                     alike
                         .iter()
                         .filter(|change| change.is_undoing)
                         .try_for_each(|change| let_go(db, change.lever, &change.target, now))
                 })?,
-                Err(Error::Input { problem, help }) if problem.contains("would not") => {
+                Some(refusal) => {
                     // Of a batch, the others may have been taken.
                     if alike.len() == 1 {
                         db.execute("DELETE FROM slurm_changes WHERE id = ?", [first])?;
                     }
-                    outcome = outcome.and(Err(Error::Input { problem, help }));
+                    outcome = outcome.and(Err(refusal));
                 }
-                Err(error) => return Err(error),
             }
         }
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finding_nothing_to_change_is_no_refusal_in_any_version() {
+        // From 20.11, 24.11 and 26.05.
+        for said in [
+            " Nothing modified\n",
+            "sacctmgr: error: Request didn't affect anything\n Error with request: Data has not changed since time specified",
+            " Modified user associations...\n  Nothing modified\n",
+        ] {
+            assert_eq!(refusal(said), None);
+        }
+        let denied = "Error with request: Access/permission denied";
+        assert_eq!(refusal(&format!(" Modified account associations...\n {denied}\n")), Some(denied));
+        assert_eq!(refusal("\n"), Some(NO_REASON));
     }
 }

@@ -4,11 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 
 use super::{Slurm, unknown_output};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, tres};
 use crate::site::sheet::Upload;
 use crate::site::{Caller, Cluster, slurm_conf};
 
-const OLDEST: (u32, u32) = (20, 11);
+/// The year and the month.
+pub type Version = (u32, u32);
+
+const OLDEST: Version = (20, 11);
+/// From here on, `sacctmgr show config` gives the `PrivateData` of `slurm.conf` in place of slurmdbd's.
+const HIDES_PRIVATE_DATA: Version = (26, 5);
+/// The kinds of `PrivateData` that keep users from each other's part of the tree.
+const OF_THE_TREE: [&str; 3] = ["accounts", "usage", "users"];
+/// The further kinds that hide from all but operators something that we read.
+const OF_THE_CLUSTER: [&str; 2] = ["jobs", "events"];
 const TREE_OPTIONS: [&str; 17] = [
     "Partition",
     "Fairshare",
@@ -32,9 +41,28 @@ const TREE_OPTIONS: [&str; 17] = [
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub cluster: Cluster,
+    pub version: Version,
     pub private_data: Vec<String>,
+    pub has_slurmdbd_answered: bool,
     pub is_multifactor: bool,
+    /// Without this, no job shows that it has GPUs.
+    pub counts_gpus: bool,
     slurm_user: String,
+    /// Under `PrivateData`, Slurm answers with fewer rows, and no error.
+    sees_too_little: bool,
+}
+
+impl Config {
+    pub fn hides_private_data(&self) -> bool {
+        self.version >= HIDES_PRIVATE_DATA
+    }
+}
+
+/// What an administrator has written about a node comes last in its entry, and may look like settings.
+fn without_remarks(nodes: &str) -> String {
+    let is_setting = |line: &&str| !["Reason=", "Comment=", "Extra="].iter().any(|key| line.trim().starts_with(key));
+    let lines = nodes.split("\n\n").flat_map(|entry| entry.lines().take_while(is_setting));
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 fn private_kinds(settings: &str) -> BTreeSet<String> {
@@ -52,8 +80,8 @@ impl Slurm {
                 .unwrap_or_default()
         };
         let mut numbers = value("SLURM_VERSION").split(['.', '-']).map(str::parse::<u32>);
-        match (numbers.next(), numbers.next()) {
-            (Some(Ok(year)), Some(Ok(month))) if (year, month) >= OLDEST => {}
+        let version = match (numbers.next(), numbers.next()) {
+            (Some(Ok(year)), Some(Ok(month))) if (year, month) >= OLDEST => (year, month),
             (Some(Ok(_)), Some(Ok(_))) => {
                 return Err(Error::input(
                     format!("this is Slurm {}", value("SLURM_VERSION")),
@@ -61,33 +89,58 @@ impl Slurm {
                 ));
             }
             _ => return Err(unknown_output("scontrol show config", &text)),
-        }
+        };
         let mut file = tempfile::NamedTempFile::new()?;
         let [nodes, partitions] = ["node", "partition"].map(|kind| self.text("scontrol", &["--all", "show", kind]));
-        file.write_all([text.as_str(), &nodes?, &partitions?].join("\n").as_bytes())?;
+        file.write_all([text.as_str(), &without_remarks(&nodes?), &partitions?].join("\n").as_bytes())?;
         // slurmdbd has a PrivateData of its own, and the queue must be readable while it is down.
         let of_slurmdbd = self.text("sacctmgr", &["show", "config"]).ok();
         let mut private_data = private_kinds(&format!("{text}\n{}", of_slurmdbd.as_deref().unwrap_or_default()));
-        private_data.extend(self.private_data.iter().filter(|_| of_slurmdbd.is_none()).cloned());
+        let is_hidden = version >= HIDES_PRIVATE_DATA;
+        // Unless the settings say, a site that keeps anything private is taken to keep its tree so too.
+        if is_hidden && self.private_data.is_empty() && !private_data.is_empty() {
+            private_data.extend(OF_THE_TREE.map(str::to_owned));
+        }
+        if is_hidden || of_slurmdbd.is_none() {
+            private_data.extend(self.private_data.iter().cloned());
+        }
+        let slurm_user = value("SlurmUser").split('(').next().unwrap_or_default().to_owned();
+        let needs_operator = OF_THE_TREE.iter().chain(&OF_THE_CLUSTER).any(|kind| private_data.contains(*kind));
         Ok(Config {
             cluster: slurm_conf::read(file.path())?,
+            version,
             private_data: private_data.into_iter().collect(),
+            has_slurmdbd_answered: of_slurmdbd.is_some(),
             is_multifactor: value("PriorityType") == "priority/multifactor",
-            slurm_user: value("SlurmUser").split('(').next().unwrap_or_default().to_owned(),
+            counts_gpus: value("AccountingStorageTRES").split(',').any(|name| name == tres::GPU),
+            sees_too_little: needs_operator && self.is_operator(&slurm_user).is_ok_and(|is_so| !is_so),
+            slurm_user,
         })
+    }
+
+    fn is_operator(&self, slurm_user: &str) -> Result<bool> {
+        let user = Caller::this_process().user;
+        let level = || self.text("sacctmgr", &["-nP", "show", "user", &user, "format=adminlevel"]);
+        Ok(user == "root" || user == slurm_user || ["Operator", "Administrator"].contains(&level()?.trim()))
     }
 
     /// `need` says what the right is needed for.
     pub fn check_operator(&self, config: &Config, need: &str) -> Result<()> {
-        let user = Caller::this_process().user;
-        let level = || self.text("sacctmgr", &["-nP", "show", "user", &user, "format=adminlevel"]);
-        if user == "root" || user == config.slurm_user || ["Operator", "Administrator"].contains(&level()?.trim()) {
+        if self.is_operator(&config.slurm_user)? {
             return Ok(());
         }
+        let user = Caller::this_process().user;
         Err(Error::input(
             format!("{need} needs a Slurm operator, and {user} is not one"),
             format!("run `sacctmgr add user {user} account=root adminlevel=operator`"),
         ))
+    }
+
+    pub fn check_sees_all(&self, config: &Config) -> Result<()> {
+        if config.sees_too_little {
+            self.check_operator(config, "reading everyone's jobs and records under PrivateData")?;
+        }
+        Ok(())
     }
 
     /// The qualities of service, and then the tree.

@@ -22,7 +22,12 @@ use crate::site::slurm_link::SlurmLink;
 pub const CALLED_BY_US: &str = "COREYEAR_CALLS_SLURM";
 /// In the data directory, for all to read: it tells our links that the cluster is Slurm's, and where its commands are.
 pub const MARKER_FILE: &str = "slurm.bin";
-const KEPT_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "HOME"];
+const KEPT_VARIABLES: [&str; 7] =
+    ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET", "HOME"];
+const NO_ANSWER: &str = "gave no answer";
+const NO_REASON: &str = "it gave no reason";
+/// How slurmdbd refuses a query past its `MaxQueryTimeRange`, and one whose answer would pass 3 GB.
+const OVER_LIMIT: [&str; 2] = ["Too wide of a date range", "exceeds size limit"];
 
 /// The first of that name in `bin`, or else on the path, that is not one of our links.
 pub fn find(name: &str, bin: Option<&Path>) -> Option<PathBuf> {
@@ -72,14 +77,14 @@ fn fresh_delimiter() -> String {
 pub struct Slurm {
     bin: Option<PathBuf>,
     timeout: Seconds,
-    /// As it was last known, for when slurmdbd does not answer.
-    pub private_data: Vec<String>,
+    /// From the settings, for when slurmdbd does not tell.
+    private_data: Vec<String>,
 }
 
-pub struct Ran {
-    pub succeeded: bool,
-    pub output: tempfile::NamedTempFile,
-    pub errors: String,
+struct Ran {
+    succeeded: bool,
+    output: tempfile::NamedTempFile,
+    errors: String,
 }
 
 impl Slurm {
@@ -116,7 +121,7 @@ impl Slurm {
             let _ = nix::sys::signal::killpg(nix::unistd::Pid::from_raw(child.id() as i32), nix::sys::signal::SIGKILL);
             child.wait()?;
             return Err(Error::input(
-                format!("{name} gave no answer in {}, and was ended", self.timeout),
+                format!("{name} {NO_ANSWER} in {}, and was ended", self.timeout),
                 "see whether Slurm is up, or raise slurm.command_timeout",
             ));
         };
@@ -126,23 +131,31 @@ impl Slurm {
     }
 
     /// Some of Slurm's commands report a lost connection and still exit with 0, so an error that they print counts too.
-    pub fn run<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<Ran> {
+    fn run<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<tempfile::NamedTempFile> {
         let ran = self.attempt(name, arguments)?;
-        let is_about_connection = |line: &str| {
-            line.contains("error:")
-                && ["onnection", "slurmdbd", "database", "denied"].iter().any(|word| line.contains(word))
+        let is_fatal = |line: &&str| {
+            let mut words = ["onnection", "slurmdbd", "database", "denied"].iter().chain(&OVER_LIMIT);
+            line.contains("error:") && words.any(|word| line.contains(word))
         };
-        match ran.succeeded && !ran.errors.lines().any(is_about_connection) {
-            true => Ok(ran),
-            false => Err(Error::input(
-                format!("{name} failed: {}", ran.errors.lines().last().unwrap_or("it gave no reason")),
-                "see whether it works by hand, as this user",
-            )),
-        }
+        let why = match ran.errors.lines().rfind(is_fatal) {
+            Some(line) => line,
+            None if ran.succeeded => return Ok(ran.output),
+            None => ran.errors.lines().last().unwrap_or(NO_REASON),
+        };
+        Err(Error::input(format!("{name} failed: {why}"), "see whether it works by hand, as this user"))
     }
 
-    pub fn text<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&std::fs::read(self.run(name, arguments)?.output.path())?).into_owned())
+    fn text<S: AsRef<std::ffi::OsStr>>(&self, name: &str, arguments: &[S]) -> Result<String> {
+        text_of(&self.run(name, arguments)?)
+    }
+
+    /// Rows of `N` cells that hold no free text, from a command that puts `|` between them.
+    fn plain_rows<const N: usize>(&self, name: &str, arguments: &[&str]) -> Result<Vec<[String; N]>> {
+        let row = |line: &str| {
+            let cells = Vec::from_iter(line.split('|').map(|cell| cell.trim().to_owned()));
+            cells.try_into().map_err(|_| unknown_output(name, line))
+        };
+        self.text(name, arguments)?.lines().map(row).collect()
     }
 
     /// Rows of `N` cells. `arguments` is given the text that must follow each cell.
@@ -166,7 +179,11 @@ impl Slurm {
     }
 }
 
-pub fn unknown_output(name: &str, text: &str) -> Error {
+fn text_of(file: &tempfile::NamedTempFile) -> Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read(file.path())?).into_owned())
+}
+
+fn unknown_output(name: &str, text: &str) -> Error {
     let shown = &text[..text.floor_char_boundary(120)];
     Error::input(
         format!("{name} printed what Coreyear does not know: {shown:?}"),

@@ -1,7 +1,11 @@
 //! Slurm's queue, priorities and nodes, as its commands print them.
 
+use super::config::Version;
 use super::{Slurm, unknown_output};
-use crate::model::{JobId, JobNumber, Member, Result, Seconds, State, TaskSet, Timestamp, Tres, tres};
+use crate::model::{JobId, JobNumber, Member, Period, Result, Seconds, State, TaskSet, Timestamp, Tres, Zone, tres};
+
+/// Before this, `OverSubscribe` told which jobs take whole nodes.
+const HAS_EXCLUSIVE: Version = (26, 5);
 
 macro_rules! queued {
     ($($field:ident $column:literal),* $(,)?) => {
@@ -24,7 +28,7 @@ queued! {
     account "Account", qos "QOS", partition "Partition", state "State", reason "Reason", priority "PriorityLong", nice "Nice",
     submit "SubmitTime", eligible "EligibleTime", start "StartTime", end "EndTime", limit "TimeLimit", nodes "NumNodes",
     cpus "NumCPUs", task_count "NumTasks", cpus_per_task "cpus-per-task", memory "MinMemory", tres "tres-alloc",
-    per_node "tres-per-node", sharing "OverSubscribe", requeue "Requeue", batch "BatchFlag", restarts "RestartCnt",
+    per_node "tres-per-node", exclusive "Exclusive", requeue "Requeue", batch "BatchFlag", restarts "RestartCnt",
     node_list "NodeList", planned_nodes "SchedNodes", features "Feature", required "ReqNodes", excluded "ExcNodes",
     dependency "Dependency", exit "exit_code", name "Name", directory "WorkDir", command "Command", comment "Comment",
 }
@@ -46,6 +50,27 @@ impl Queued {
             }
         }
         self
+    }
+
+    /// In the words of the newest version.
+    fn of_version(mut self, version: Version) -> Self {
+        if version < HAS_EXCLUSIVE && self.exclusive == "NO" {
+            "NODE".clone_into(&mut self.exclusive);
+        }
+        self
+    }
+
+    pub fn takes_whole_nodes(&self) -> bool {
+        ["NODE", "TOPO"].contains(&self.exclusive.as_str())
+    }
+
+    /// The status and the signal. Before 23.02 they are one number, as wait(2) gives it.
+    pub fn exit(&self) -> (i32, i32) {
+        let (status, signal) = match self.exit.split_once(':') {
+            Some((status, signal)) => (count(status), count(signal)),
+            None => (count(&self.exit) >> 8 & 255, count(&self.exit) & 127),
+        };
+        (status as i32, signal as i32)
     }
 
     pub fn number(&self) -> JobNumber {
@@ -121,19 +146,22 @@ fn format(columns: &[&str], delimiter: &str) -> String {
     columns.iter().map(|column| format!("{column}:{delimiter}")).collect::<Vec<_>>().join(",")
 }
 
+// `--local` leaves out the other clusters of a federation.
 impl Slurm {
     /// Everyone's jobs, or one uid's, with those that have lately ended.
-    pub fn jobs(&self, uid: Option<u32>) -> Result<Vec<Queued>> {
+    pub fn jobs(&self, version: Version, uid: Option<u32>) -> Result<Vec<Queued>> {
+        let columns = COLUMNS
+            .map(|column| if column == "Exclusive" && version < HAS_EXCLUSIVE { "OverSubscribe" } else { column });
         let whose = uid.map(|uid| format!("--user={uid}"));
         let arguments = |delimiter: &str| {
-            ["--all", "--states=all", "--noheader", "--Format", &format(&COLUMNS, delimiter)]
+            ["--all", "--local", "--states=all", "--noheader", "--Format", &format(&columns, delimiter)]
                 .map(str::to_owned)
                 .into_iter()
                 .chain(whose)
                 .collect()
         };
-        let jobs: Vec<Queued> =
-            self.rows("squeue", arguments)?.into_iter().map(Queued::of).map(Queued::named).collect();
+        let rows = self.rows("squeue", arguments)?;
+        let jobs: Vec<Queued> = rows.into_iter().map(|row| Queued::of(row).named().of_version(version)).collect();
         match jobs.iter().find(|job| job.number().0 <= 0 || time(&job.submit).is_none()) {
             Some(odd) => Err(unknown_output("squeue", &format!("{} {}", odd.number, odd.submit))),
             None => Ok(jobs),
@@ -143,6 +171,7 @@ impl Slurm {
     pub fn priorities(&self) -> Result<Vec<Priority>> {
         let arguments = |delimiter: &str| {
             vec![
+                "--local".to_owned(),
                 "--noheader".to_owned(),
                 "--format".to_owned(),
                 "irYSabfjpqT".chars().map(|letter| format!("%{letter}{delimiter}")).collect(),
@@ -170,7 +199,9 @@ impl Slurm {
     pub fn nodes(&self) -> Result<Vec<Node>> {
         let columns = ["NodeList", "StateLong", "CPUsState", "AllocMem", "TimeStamp", "User", "Reason"];
         let rows = self.rows("sinfo", |delimiter| {
-            ["--all", "--Node", "--noheader", "--Format", &format(&columns, delimiter)].map(str::to_owned).into()
+            ["--all", "--local", "--Node", "--noheader", "--Format", &format(&columns, delimiter)]
+                .map(str::to_owned)
+                .into()
         })?;
         let node = |[name, state, cpus, memory, since, by, reason]: [String; 7]| {
             let (busy_cpus, by) = (
@@ -184,20 +215,13 @@ impl Slurm {
 
     /// By account and user: the shares, the decayed usage and the fair-share factor.
     pub fn shares(&self) -> Result<Vec<[String; 5]>> {
-        let text = self.text("sshare", &["-anP", "-o", "Account,User,RawShares,RawUsage,FairShare"])?;
-        text.lines()
-            .map(|line| {
-                Vec::from_iter(line.split('|').map(|cell| cell.trim().to_owned()))
-                    .try_into()
-                    .map_err(|_| unknown_output("sshare", line))
-            })
-            .collect()
+        self.plain_rows("sshare", &["-anP", "-o", "Account,User,RawShares,RawUsage,FairShare"])
     }
 
     /// By account and user: CPU-seconds.
-    pub fn usage(&self, cluster: &str, period: crate::model::Period) -> Result<Vec<[String; 3]>> {
+    pub fn usage(&self, cluster: &str, period: Period) -> Result<Vec<[String; 3]>> {
         let [start, end] = [("start", period.start), ("end", period.end)]
-            .map(|(name, time)| format!("{name}={}", crate::model::Zone::UTC.format(time)));
+            .map(|(name, time)| format!("{name}={}", Zone::UTC.format(time)));
         let arguments = [
             "-nP",
             "-t",
@@ -211,13 +235,22 @@ impl Slurm {
             &end,
             "format=account,login,used",
         ];
-        let text = self.text("sreport", &arguments)?;
-        text.lines()
-            .map(|line| {
-                Vec::from_iter(line.split('|').map(|cell| cell.trim().to_owned()))
-                    .try_into()
-                    .map_err(|_| unknown_output("sreport", line))
-            })
-            .collect()
+        self.plain_rows("sreport", &arguments)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_new_versions_tell_the_same_in_other_words() {
+        let exit = |text: &str| Queued { exit: text.to_owned(), ..Queued::default() }.exit();
+        assert_eq!(["768", "3:0", "15", "0:15"].map(exit), [(3, 0), (3, 0), (0, 15), (0, 15)]);
+        let is_whole = |(version, text): (Version, &str)| {
+            Queued { exclusive: text.to_owned(), ..Queued::default() }.of_version(version).takes_whole_nodes()
+        };
+        let said = [((24, 11), "NO"), ((26, 5), "NODE"), ((24, 11), "OK"), ((26, 5), "NO")];
+        assert_eq!(said.map(is_whole), [true, true, false, false]);
     }
 }

@@ -3,7 +3,7 @@
 use indicatif::ProgressBar;
 
 use super::queue::time;
-use super::{Slurm, fresh_delimiter};
+use super::{NO_ANSWER, OVER_LIMIT, Slurm, fresh_delimiter, text_of};
 use crate::db::audit::Actor;
 use crate::db::{Connection, marks};
 use crate::ingest::{self, Options};
@@ -18,6 +18,8 @@ const HISTORY: &str = "slurm history";
 const BEGINNING: Timestamp = Timestamp(1_009_843_200);
 /// The slices of the history shrink or grow towards this many rows.
 const SLICE_ROWS: i64 = 50_000;
+/// A window is not cut any shorter than this.
+const SHORTEST_SPAN: Seconds = Seconds(600);
 /// How long after its job a step's own end may reach slurmdbd.
 const STEPS_SETTLE: Seconds = Seconds(5);
 
@@ -35,9 +37,20 @@ pub struct Loader<'a> {
     pub now: Timestamp,
 }
 
-/// While slurmdbd catches up, a job can have its last state but no end yet, and an Elapsed that grows with the clock.
-/// That would outrank the true record, so such a job is taken to be unfinished. So is a step that may only have
-/// borrowed the state and end of a job that was just cut short. Gives `None` if there is neither.
+/// The span to try after a window of `span` has failed, if slurmdbd may have found it too wide, too large or too slow.
+pub fn narrowed(span: Seconds, error: Error) -> Result<Seconds> {
+    let is_too_much = |problem: &str| OVER_LIMIT.iter().chain(&[NO_ANSWER]).any(|words| problem.contains(words));
+    match &error {
+        Error::Input { problem, .. } if span > SHORTEST_SPAN && is_too_much(problem) => {
+            Ok(Seconds(span.0 / 4).max(SHORTEST_SPAN))
+        }
+        _ => Err(error),
+    }
+}
+
+/// While slurmdbd catches up, a job can have its last state but no end yet. It is taken to be unfinished, since only
+/// those are asked for again. So is a step that may only have borrowed the state and end of a job that was just cut
+/// short, which could outrank its own. Gives `None` if there is neither.
 fn without_half_ends(text: &str, delimiter: &str, now: Timestamp) -> Option<String> {
     let header: Vec<&str> = text.lines().next()?.split(delimiter).collect();
     let place = |name| header.iter().position(|title| *title == name);
@@ -83,9 +96,8 @@ impl Loader<'_> {
                 ["--allusers", "--duplicates", "--parsable2", "--noconvert", "--format=ALL"].map(str::to_owned),
             );
             arguments.extend([format!("--delimiter={delimiter}"), format!("--clusters={}", self.cluster)]);
-            let file = self.slurm.run("sacct", &arguments)?.output;
-            let bytes = std::fs::read(file.path())?;
-            if let Some(text) = without_half_ends(&String::from_utf8_lossy(&bytes), &delimiter, self.now) {
+            let file = self.slurm.run("sacct", &arguments)?;
+            if let Some(text) = without_half_ends(&text_of(&file)?, &delimiter, self.now) {
                 std::fs::write(file.path(), text)?;
             }
             Ok(file)
@@ -133,19 +145,15 @@ impl Loader<'_> {
         };
         let period = Period { start: (end - *span).max(BEGINNING), end };
         match self.load(&[Choice::Within(period), Choice::CancelledWithin(period)], Some((HISTORY, period.start))) {
-            // slurmdbd may limit a query's range or size, and a slice may be too slow for it.
-            Err(Error::Input { problem, .. })
-                if *span > Seconds::HOUR
-                    && ["Too wide", "too large", "gave no answer"].iter().any(|words| problem.contains(words)) =>
-            {
-                *span = Seconds(span.0 / 4).max(Seconds::HOUR);
-                Ok(Some(end))
-            }
-            loaded => {
-                let (rows, longest) = (loaded?, Seconds::YEAR);
-                *span = Seconds(span.0 * SLICE_ROWS / rows.max(SLICE_ROWS / 2))
-                    .clamp(Seconds::HOUR, if rows == 0 { longest } else { Seconds::DAY * 30 });
+            Ok(rows) => {
+                let longest = if rows == 0 { Seconds::YEAR } else { Seconds::DAY * 30 };
+                *span =
+                    Seconds(span.0 * SLICE_ROWS / rows.max(SLICE_ROWS / 2)).clamp(Seconds::HOUR.min(*span), longest);
                 Ok(Some(period.start))
+            }
+            Err(error) => {
+                *span = narrowed(*span, error)?;
+                Ok(Some(end))
             }
         }
     }
@@ -176,5 +184,15 @@ mod tests {
             Some(&mended)
         );
         assert_eq!(without_half_ends(&mended, "|", Timestamp(9)), None);
+    }
+
+    #[test]
+    fn a_window_narrows_for_slurmdbds_limits_and_for_nothing_else() {
+        let after = |span, said: &str| narrowed(span, Error::input(format!("sacct failed: {said}"), "")).ok();
+        for said in ["sacct: error: Query result exceeds size limit", "sacct: error: Too wide of a date range in query"]
+        {
+            assert_eq!([after(Seconds::DAY, said), after(SHORTEST_SPAN, said)], [Some(Seconds::HOUR * 6), None]);
+        }
+        assert_eq!(after(Seconds::DAY, "sacct: error: Problem talking to the database: Connection refused"), None);
     }
 }

@@ -75,7 +75,8 @@ impl Link {
         if caller.role == crate::site::Role::Staff {
             return self.look(app).map(|_| None);
         }
-        let rows = Arc::new(Slurm::new(app.link_settings()?).jobs(Some(caller.uid))?);
+        let version = self.current(app)?.config.version;
+        let rows = Arc::new(Slurm::new(app.link_settings()?).jobs(version, Some(caller.uid))?);
         // They lack whatever the caller has changed meanwhile.
         if let Some(touch) = locked(&self.touched).get_mut(&caller.uid).filter(|touch| touch.at == touched_at) {
             touch.seen = Some((began, rows.clone()));

@@ -9,7 +9,7 @@ mod requests;
 mod steer;
 mod sync;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use requests::SlurmRequest;
@@ -18,6 +18,7 @@ use self::picture::Picture;
 use super::App;
 use crate::db::{self, Connection, marks};
 use crate::model::{Error, JobNumber, Phase, Result, Seconds, State, Timestamp};
+use crate::site::scheduling::CpuOnlyJobs;
 use crate::site::slurm_link::{Mode, SlurmLink};
 use crate::slurm::changes::{self, Change, Lever};
 use crate::slurm::config::Config;
@@ -89,9 +90,11 @@ impl Link {
         {
             return Ok(config.clone());
         }
-        let (mut slurm, own) = (Slurm::new(settings), &app.site.settings.clusters[0].name);
-        slurm.private_data.extend(locked(&self.config).iter().flat_map(|(config, _)| config.private_data.clone()));
-        let config = slurm.config()?;
+        let (mut config, own) = (Slurm::new(settings).config()?, &app.site.settings.clusters[0].name);
+        if let Some((before, _)) = locked(&self.config).as_ref().filter(|_| !config.has_slurmdbd_answered) {
+            let all: BTreeSet<&String> = before.private_data.iter().chain(&config.private_data).collect();
+            config.private_data = all.into_iter().cloned().collect();
+        }
         if config.cluster.name != *own {
             return Err(Error::input(
                 format!("Slurm's commands here are for the cluster {}, not {own}", config.cluster.name),
@@ -123,6 +126,13 @@ impl Link {
             return Err(Error::input(
                 "site factors need PriorityType=priority/multifactor, and Slurm has another",
                 "change slurm.conf, or set slurm.mode to \"observe\"",
+            ));
+        }
+        let favours_gpus = picture.cluster.partitions.iter().any(|one| one.cpu_only_jobs != CpuOnlyJobs::Equal);
+        if is_on && favours_gpus && !picture.config.counts_gpus {
+            return Err(Error::input(
+                "Slurm does not count jobs' GPUs, so the rule for CPU-only jobs would fall on all of them",
+                "add gres/gpu to AccountingStorageTRES in slurm.conf, or set cpu_only_jobs to \"equal\"",
             ));
         }
         let mut plan =

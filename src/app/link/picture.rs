@@ -40,7 +40,8 @@ fn with_live_hardware(settings: &Cluster, live: &Cluster) -> Cluster {
 
 impl Picture {
     pub fn take(slurm: &Slurm, settings: &Cluster, config: Config, now: Timestamp) -> Result<Self> {
-        let mut rows = slurm.jobs(None)?;
+        slurm.check_sees_all(&config)?;
+        let mut rows = slurm.jobs(config.version, None)?;
         rows.sort_by_key(Queued::number);
         let any_waits = rows.iter().any(|row| row.state() == State::Pending);
         let mut priorities = if config.is_multifactor && any_waits { slurm.priorities()? } else { Vec::new() };
@@ -156,8 +157,8 @@ impl Picture {
             is_suspended: state == State::Suspended,
             ..Run::default()
         });
-        // As wait(2) gives it.
-        let exit = Exit { status: (count(&row.exit) >> 8 & 255) as i32, signal: (count(&row.exit) & 127) as i32 };
+        let (status, signal) = row.exit();
+        let exit = Exit { status, signal };
         let job = Job {
             number: row.number(),
             submit: time(&row.submit).unwrap_or_default(),
@@ -211,7 +212,7 @@ fn need_of(row: &Queued) -> Need {
         cpus_per_task: Some(each as u32),
         memory: Some(Memory::PerNode(amounts.get(tres::MEM).map_or(1, |mib| (mib / nodes).max(1)))),
         gpus,
-        exclusive: row.sharing == "NO",
+        exclusive: row.takes_whole_nodes(),
         constraint: row.features.clone(),
         required: row.required.clone(),
         excluded: row.excluded.clone(),

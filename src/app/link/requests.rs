@@ -45,7 +45,10 @@ impl App {
         match request {
             SlurmRequest::Changes => reply(Reply::Table(changes::log(&db, zone)?)),
             SlurmRequest::Sync => {
-                link.look(self)?;
+                if link.look(self)?.config.hides_private_data() {
+                    let note = "note: this Slurm does not tell the PrivateData of slurmdbd.conf; list it in slurm.private_data";
+                    reply(Reply::Note(note.to_owned()))?;
+                }
                 let (mut reached, progress) = (link.poll_records(self)?, indicatif::ProgressBar::new_spinner());
                 while let Some(time) = reached {
                     progress.set_message(format!("the history is loaded back to {}", zone.date(time)));

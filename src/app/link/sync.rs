@@ -11,7 +11,7 @@ use crate::db::marks;
 use crate::model::{Field, FieldSet, Period, Phase, Result, Seconds, Timestamp};
 use crate::site::Scope;
 use crate::slurm::Slurm;
-use crate::slurm::records::{Choice, IN_STEP, Loader};
+use crate::slurm::records::{Choice, IN_STEP, Loader, narrowed};
 use crate::store::Snapshot;
 
 /// Each is a command of its own.
@@ -94,10 +94,7 @@ impl Link {
         let (slurm, cluster) = (Slurm::new(settings), &app.site.settings.clusters[0].name);
         let loader = Loader { slurm: &slurm, site: &app.site, cluster, now };
         if locked(&self.synced).tree_read.is_none_or(|read| read.elapsed().as_secs() as i64 >= settings.tree_poll.0) {
-            let config = self.config(app)?;
-            if config.private_data.iter().any(|kind| ["jobs", "usage", "users", "accounts"].contains(&kind.as_str())) {
-                slurm.check_operator(&config, "reading everyone's records under PrivateData")?;
-            }
+            slurm.check_sees_all(&self.config(app)?)?;
             self.sync_tree(app)?;
         }
         loader.begin(&db)?;
@@ -111,8 +108,9 @@ impl Link {
             sweeps.extend(last.is_none_or(|last| now - last >= every).then_some(mark));
         }
         let in_step = marks::get(&db, IN_STEP)?.unwrap_or_default();
-        for start in (from.0..=now.0).step_by(Seconds::DAY.0 as usize).map(Timestamp) {
-            let (end, is_last) = (now.min(start + Seconds::DAY), start + Seconds::DAY > now);
+        let (mut start, mut span) = (from, Seconds::DAY);
+        while start <= now {
+            let (end, is_last) = (now.min(start + span), start + span > now);
             let period =
                 Period { start: start - OVERLAP, end: if is_last { app.clock.now() + Seconds(1) } else { end } };
             let choices = [
@@ -120,7 +118,10 @@ impl Link {
                 Choice::CancelledWithin(period),
                 Choice::Ids(if is_last { &strays } else { &[] }),
             ];
-            loader.load(&choices, (is_complete && end > in_step).then_some((IN_STEP, end)))?;
+            match loader.load(&choices, (is_complete && end > in_step).then_some((IN_STEP, end))) {
+                Ok(_) => start = start + span,
+                Err(error) => span = narrowed(end - start, error)?,
+            }
         }
         sweeps.into_iter().try_for_each(|mark| marks::set(&db, mark, now))?;
         locked(&self.synced).asked.extend(strays.into_iter().filter(|_| is_complete).map(|id| (id, now)));

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Command, sbatch};
@@ -43,9 +43,8 @@ impl Real {
     }
 
     fn command(&self, name: &str, arguments: &[OsString]) -> Result<std::process::Command> {
-        let mut command = std::process::Command::new(
-            slurm::find(name, self.0.as_deref().map(Path::new)).ok_or_else(|| slurm::not_found(name))?,
-        );
+        let mut command =
+            std::process::Command::new(slurm::find(name, self.0.as_deref()).ok_or_else(|| slurm::not_found(name))?);
         command.args(arguments);
         Ok(command)
     }
