@@ -5,18 +5,15 @@ usage: link.py COREYEAR SLURM-REFERENCE [CHECK...]
 It runs as root. With no CHECK named, it runs them all. The set-up always runs.
 """
 
-import os
-import shutil
-import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from link_observe import check_faults, check_limits, check_private_data, check_snapshot, check_workload, set_up
 from link_parts import Site
 from link_steer import check_budget, check_core_cap, check_gpu_nodes, check_idle_gpus, check_priorities
+from reference_cluster import run_inside
 
 CHECKS = {
     "snapshot": check_snapshot,
@@ -85,26 +82,7 @@ def main() -> None:
         return inside(Path(sys.argv[2]), sys.argv[3:])
     if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(CHECKS):
         sys.exit(f"{__doc__}The checks are {', '.join(CHECKS)}.")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    binary, cluster = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve() / "cluster"
-    with tempfile.TemporaryDirectory() as directory:
-        # The cluster has a /home of its own, and its users cannot enter root's.
-        scratch = Path(directory)
-        scratch.chmod(0o755)
-        (scratch / "bin").mkdir()
-        for name in ["coreyear", "coreyear-queue", "coreyear-launcher"]:
-            shutil.copy(binary.with_name(name), scratch / "bin")
-        for script in Path(__file__).parent.glob("*.py"):
-            shutil.copy(script, scratch)
-        (scratch / "site.sh").write_text(QUICK_SLURM)
-        os.environ |= {"SLURM_REFERENCE_DIR": f"{scratch}/cluster", "SLURM_REFERENCE_SITE": f"{scratch}/site.sh"}
-        try:
-            subprocess.run([cluster, "up"], check=True)
-            script_inside = ["python3", "-u", "link.py", "--inside", directory, *(sys.argv[3:] or CHECKS)]
-            status = subprocess.run([cluster, "exec", *script_inside], cwd=scratch, check=False).returncode
-        finally:
-            subprocess.run([cluster, "down"], check=True)
-    sys.exit(status)
+    run_inside("link.py", sys.argv[3:] or list(CHECKS), QUICK_SLURM)
 
 
 if __name__ == "__main__":

@@ -11,19 +11,15 @@ Each page starts from a clean machine and has a reader, and is gone through in o
   ```KIND NAME          Is saved under that name.
 """
 
-import os
 import re
-import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import manual_sites as sites
 from manual_machine import OWNER, Machine
 from manual_pages import Block, blocks, check_links, check_mentions, commands, pages
+from reference_cluster import run_inside
 
 # What cannot be run here, and why. Any other command that cannot run fails the check.
 NOT_RUN = {
@@ -127,26 +123,7 @@ def main() -> None:
     if len(sys.argv) < 3 or not {*sys.argv[3:], *(key.split("#")[0] for key in READERS)} <= names:
         sys.exit(f"{__doc__}\nThe pages, in READERS too, must be among {', '.join(sorted(names))}.")
     check_links(project)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    binary, cluster = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve() / "cluster"
-    with tempfile.TemporaryDirectory() as directory:
-        # The cluster has a /home of its own, and its users cannot enter root's.
-        scratch = Path(directory)
-        scratch.chmod(0o755)
-        (scratch / "bin").mkdir()
-        for name in ["coreyear", "coreyear-queue", "coreyear-launcher"]:
-            shutil.copy(binary.with_name(name), scratch / "bin")
-        for name in ["docs", "packaging", ".ci"]:
-            shutil.copytree(project / name, scratch / name)
-        shutil.copy(project / "README.md", scratch)
-        os.environ["SLURM_REFERENCE_DIR"] = f"{scratch}/cluster"
-        try:
-            subprocess.run([cluster, "up"], check=True)
-            script_inside = ["python3", "-u", ".ci/manual.py", "--inside", directory, *sys.argv[3:]]
-            status = subprocess.run([cluster, "exec", *script_inside], cwd=scratch, check=False).returncode
-        finally:
-            subprocess.run([cluster, "down"], check=True)
-    sys.exit(status)
+    run_inside("manual.py", sys.argv[3:])
 
 
 if __name__ == "__main__":
