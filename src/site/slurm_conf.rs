@@ -143,6 +143,7 @@ impl Conf {
             default: pairs.is("default", "YES"),
             whole_node: pairs.is("oversubscribe", "EXCLUSIVE")
                 || pairs.is("shared", "EXCLUSIVE")
+                || ["NODE", "TOPO"].iter().any(|whole| pairs.is("exclusive", whole))
                 || self.globals.is("selecttype", "select/linear"),
             default_time: pairs.get("defaulttime")?,
             max_time: pairs.get("maxtime")?,
