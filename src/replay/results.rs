@@ -22,9 +22,9 @@ const SIZE_STEP: i64 = 8;
 
 const RECORDED: &str = "recorded";
 pub(super) const CHANGED: &str = ", changed";
-const CAVEAT: &str = "A replay cannot know how people would have reacted: each job comes when it really did, and runs as \
-    long. The machine starts empty, and has no outages or reservations. Compare replays with each other before comparing \
-    one with the record.";
+const CAVEAT: &str = "A replay cannot know how people would have reacted: each job comes when it really did, and runs \
+    as long. The machine starts empty, and has no outages or reservations. Compare replays with each other before \
+    comparing one with the record.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum By {
@@ -142,14 +142,7 @@ impl<'a> Results<'a> {
     pub(super) fn new(world: &'a World<'a>, mut all: Vec<Fates<'a>>) -> Self {
         let starts: Vec<_> = world.workload.jobs.iter().map(|job| job.started).collect();
         if starts.iter().any(Option::is_some) {
-            all.push(Fates {
-                name: RECORDED.to_owned(),
-                world,
-                starts,
-                refusal: None,
-                grown: Default::default(),
-                estimates: Vec::new(),
-            });
+            all.push(Fates::new(RECORDED.to_owned(), world, starts));
         }
         Self { all }
     }

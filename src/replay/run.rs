@@ -32,11 +32,21 @@ pub struct Fates<'a> {
     pub estimates: Vec<(usize, Range)>,
 }
 
+impl<'a> Fates<'a> {
+    pub(super) fn new(name: String, world: &'a World<'a>, starts: Vec<Option<Timestamp>>) -> Self {
+        Self { name, world, starts, refusal: None, grown: HashMap::default(), estimates: Vec::new() }
+    }
+}
+
+/// When runs end. Each has its start too, since a job may be stopped and start again.
+type Ends = BinaryHeap<Reverse<(Timestamp, JobNumber, Timestamp)>>;
+
 struct Queue<'a> {
     core: Scheduler,
     world: &'a World<'a>,
     shares: Option<LiveShares>,
     admitted: HashMap<(u32, Seconds), Admitted>,
+    may_grow: bool,
 }
 
 impl Queue<'_> {
@@ -62,6 +72,33 @@ impl Queue<'_> {
         }
         Ok(())
     }
+
+    /// A job that is stopped ends at once, which may have more effects.
+    fn carry_out(&mut self, now: Timestamp, mut effects: Vec<Effect>, fates: &mut Fates<'_>, ends: &mut Ends) {
+        let workload = self.world.workload;
+        while !effects.is_empty() {
+            let mut stopped = Vec::new();
+            for effect in effects {
+                match effect {
+                    Effect::Start(number) => {
+                        let (place, job) = (number.0 as usize, &workload.jobs[number.0 as usize]);
+                        let given = self.may_grow.then(|| self.core.job(number)?.run.as_ref()?.tres.get(tres::CPU));
+                        let more = given.flatten().filter(|cpus| *cpus > workload.kinds[job.kind as usize].cpus);
+                        fates.grown.extend(more.map(|cpus| (place, cpus)));
+                        fates.starts[place] = Some(now);
+                        ends.push(Reverse((now + job.run, number, now)));
+                    }
+                    Effect::Stop(number) => {
+                        fates.starts[number.0 as usize] = None;
+                        stopped.push(Event::Ended(number, Outcome::new(State::Cancelled, now)));
+                    }
+                    Effect::Finished(job) => self.shares.iter_mut().for_each(|shares| shares.on_finished(&job)),
+                    _ => {}
+                }
+            }
+            effects = if stopped.is_empty() { Vec::new() } else { self.core.step(now, stopped) };
+        }
+    }
 }
 
 /// All the events of one second are one batch.
@@ -72,17 +109,9 @@ pub(super) fn run<'a>(name: String, world: &'a World<'a>, order: Order, with_est
     let shares = (policy.cluster.priority.fairshare > 0)
         .then(|| LiveShares::new(world.settings.timezone, &policy, world.usage.clone()));
     let core = Scheduler::new(policy, world.usage.at()).knowing(world.predictor.clone());
-    let mut queue = Queue { core, world, shares, admitted: HashMap::default() };
-    let mut fates = Fates {
-        name,
-        world,
-        starts: vec![None; jobs.len()],
-        refusal: None,
-        grown: HashMap::default(),
-        estimates: Vec::new(),
-    };
-    // Each with its run's start, since a job may be stopped and start again.
-    let mut ends = BinaryHeap::<Reverse<(Timestamp, JobNumber, Timestamp)>>::new();
+    let mut queue = Queue { core, world, shares, admitted: HashMap::default(), may_grow };
+    let mut fates = Fates::new(name, world, vec![None; jobs.len()]);
+    let mut ends = Ends::new();
     let (mut arrivals, every) = ((0..).map(JobNumber).zip(jobs).peekable(), jobs.len().div_ceil(ESTIMATES).max(1));
     let (mut plan_after, mut shares_after, mut wake) = (Timestamp::EPOCH, Timestamp::EPOCH, None);
     let (mut events, mut to_estimate) = (Vec::new(), Vec::new());
@@ -104,29 +133,8 @@ pub(super) fn run<'a>(name: String, world: &'a World<'a>, order: Order, with_est
             }
         }
         let may_plan = now >= plan_after;
-        let mut effects = if may_plan { queue.core.step(now, None) } else { queue.core.take_effects() };
-        while !effects.is_empty() {
-            for effect in effects {
-                match effect {
-                    Effect::Start(number) => {
-                        let place = number.0 as usize;
-                        let given =
-                            may_grow.then(|| queue.core.job(number)?.run.as_ref()?.tres.get(tres::CPU)).flatten();
-                        let more = given.filter(|cpus| *cpus > world.workload.kinds[jobs[place].kind as usize].cpus);
-                        fates.grown.extend(more.map(|cpus| (place, cpus)));
-                        fates.starts[place] = Some(now);
-                        ends.push(Reverse((now + jobs[number.0 as usize].run, number, now)));
-                    }
-                    Effect::Stop(number) => {
-                        fates.starts[number.0 as usize] = None;
-                        events.push(Event::Ended(number, Outcome::new(State::Cancelled, now)));
-                    }
-                    Effect::Finished(job) => queue.shares.iter_mut().for_each(|shares| shares.on_finished(&job)),
-                    _ => {}
-                }
-            }
-            effects = if events.is_empty() { Vec::new() } else { queue.core.step(now, events.drain(..)) };
-        }
+        let effects = if may_plan { queue.core.step(now, None) } else { queue.core.take_effects() };
+        queue.carry_out(now, effects, &mut fates, &mut ends);
         let core = &mut queue.core;
         if may_plan {
             plan_after = now + (REST_PER_BOOKING * (core.booked_count() as i64 - 1)).min(SHARES_EVERY);

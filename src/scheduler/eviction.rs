@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::admission::Choice;
 use super::job::{Cause, Notice, Run};
 use super::members::{find_qos, list};
 use super::plan::{Round, has_gpus};
+use super::terms::Choice;
 use super::timeline::window;
 use super::{Effect, Job, Scheduler, Waiting};
 use crate::model::{JobNumber, Period, Seconds, Timestamp};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::job::{Memory, Per};
 use super::limits::Rules;
 use super::shape::{self, Shape};
-use super::{Need, Refusal, Scheduler, Spec};
+use super::{Need, Refusal, Scheduler, Spec, most_that_passes};
 use crate::model::{Bytes, Seconds};
 use crate::site::hardware::Partition;
 
@@ -94,7 +94,7 @@ impl Scheduler {
         Ok(shape)
     }
 
-    /// One limit's advice may break another, so for a job of many tasks, the most that pass them all are found by trial.
+    /// One limit's advice may break another, so the most tasks that pass them all are found by trial.
     pub(super) fn with_most_tasks(
         &self,
         refusal: Refusal,
@@ -103,15 +103,12 @@ impl Scheduler {
         limit: Option<Seconds>,
         rules: &Rules,
     ) -> Refusal {
-        let passes = |tasks: u32| {
-            let shape = self.shape(&Need { tasks: Some(tasks), ..spec.need.clone() }, index);
+        let passes = |tasks: i64| {
+            let shape = self.shape(&Need { tasks: Some(tasks as u32), ..spec.need.clone() }, index);
             shape.is_ok_and(|shape| self.check_alone(&shape, limit, rules).is_ok())
         };
-        let (mut fits, Some(mut too_many)) = (1, spec.need.tasks.filter(|_| passes(1))) else { return refusal };
-        while too_many - fits > 1 {
-            let middle = u32::midpoint(fits, too_many);
-            if passes(middle) { fits = middle } else { too_many = middle }
-        }
+        let Some(too_many) = spec.need.tasks.filter(|_| passes(1)) else { return refusal };
+        let fits = most_that_passes(1, too_many.into(), passes);
         let limit = refusal.help.split(';').next().unwrap_or_default();
         Refusal { help: format!("{limit}; --ntasks={fits} would fit"), ..refusal }
     }

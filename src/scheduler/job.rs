@@ -208,7 +208,8 @@ impl Exit {
 
     /// A sentence with a space before it, where the job's log cannot tell the cause.
     pub fn cause(self) -> &'static str {
-        let no_output = " Its output or input file could not be opened; check that its directory exists and that you may write there.";
+        let no_output = " Its output or input file could not be opened; \
+            check that its directory exists and that you may write there.";
         if self.signal == Self::NO_OUTPUT_SIGNAL { no_output } else { "" }
     }
 
@@ -316,6 +317,10 @@ impl Job {
 
     pub fn partition(&self) -> &str {
         self.run.as_ref().map_or(&self.spec.partition, |run| &run.partition)
+    }
+
+    pub fn limit(&self) -> Option<Seconds> {
+        self.run.as_ref().map_or(self.spec.time, |run| run.limit).filter(|limit| limit.0 > 0)
     }
 
     pub fn may_requeue(&self) -> bool {

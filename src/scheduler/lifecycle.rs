@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::admission::{Choice, Terms};
 use super::job::{Cause, Run, Stopping};
 use super::shape::{self, Placement};
+use super::terms::{Choice, Terms};
 use super::{Effect, Entry, Job, Outcome, Scheduler, UNLIMITED_RUN, Waiting};
 use crate::model::{JobNumber, Seconds, State, Timestamp, tres};
 
@@ -61,7 +61,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn dequeue(&mut self, number: JobNumber) {
+    fn dequeue(&mut self, number: JobNumber) {
         for rank in self.jobs.get_mut(&number).into_iter().flat_map(|entry| entry.ranks.drain(..)) {
             self.backlog.0 -= self.queue.remove(&rank).map_or(0, |waiting| waiting.choice.work());
             self.unplanned = true;
@@ -167,7 +167,7 @@ impl Scheduler {
         [number, submission].iter().filter_map(|target| self.dependents.remove(target)).flatten().collect()
     }
 
-    pub(super) fn occupy(&mut self, number: JobNumber) {
+    fn occupy(&mut self, number: JobNumber) {
         let Some(entry) = self.jobs.get_mut(&number) else { return };
         let Some(run) = &entry.job.run else { return };
         let longest = run.limit.unwrap_or(UNLIMITED_RUN);
@@ -191,7 +191,7 @@ impl Scheduler {
         self.count_running(number, 1);
     }
 
-    pub(super) fn vacate(&mut self, number: JobNumber) {
+    fn vacate(&mut self, number: JobNumber) {
         if self.jobs.get(&number).is_some_and(|entry| self.running.remove(&(entry.expected_end, number))) {
             self.warned.remove(&number);
             self.count_running(number, -1);

@@ -84,7 +84,7 @@ impl Node {
         Share { node: self.name.clone(), tasks, cpus: room.cpus, memory_mib: room.memory_mib, cards }
     }
 
-    pub fn room_of(&self, share: &Share) -> Room {
+    fn room_of(&self, share: &Share) -> Room {
         let count = |model| share.cards.iter().filter(|card| self.cards_of(model).contains(card)).count() as i32;
         Room { cpus: share.cpus, memory_mib: share.memory_mib, cards: std::array::from_fn(count) }
     }

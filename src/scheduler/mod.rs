@@ -14,6 +14,7 @@ macro_rules! sparse {
 }
 
 mod admission;
+mod closures;
 mod control;
 pub mod dependency;
 mod eviction;
@@ -28,9 +29,11 @@ pub mod outlook;
 mod plan;
 pub mod predict;
 pub mod priority;
+mod refusal;
 mod shape;
 pub mod shares;
 pub mod status;
+mod terms;
 mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,14 +41,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use admission::{Admitted, Refusal};
+pub use admission::Admitted;
 pub use control::{Change, Control, Denial};
 pub use job::{Job, Need, Outcome, Spec};
 pub use limits::unenforced_limits;
+pub use refusal::Refusal;
 
-use self::admission::{Choice, Terms};
 use self::machine::{Closures, Machine};
 use self::plan::Booking;
+use self::terms::{Choice, Terms};
 use crate::model::{JobNumber, Seconds, Timestamp};
 use crate::site::Cluster;
 use crate::site::accounts::{Accounts, Qos};
@@ -58,6 +62,15 @@ const OUTLOOK_LASTS: Seconds = Seconds(2);
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// The largest amount below `too_much` that passes, given that `fits` does.
+fn most_that_passes(mut fits: i64, mut too_much: i64, mut passes: impl FnMut(i64) -> bool) -> i64 {
+    while too_much - fits > 1 {
+        let middle = fits.midpoint(too_much);
+        if passes(middle) { fits = middle } else { too_much = middle }
+    }
+    fits
 }
 
 /// Everything that the site decides.

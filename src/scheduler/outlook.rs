@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::admission::Choice;
+use super::terms::Choice;
 use super::timeline::{Timeline, window};
 use super::{Job, Rank, Scheduler, UNLIMITED_RUN};
 use crate::model::{JobNumber, Seconds, Timestamp};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::admission::Choice;
 use super::job::Notice;
 use super::limits::{Rule, Scope};
 use super::shape::{self, Placement, Shape};
+use super::terms::Choice;
 use super::timeline::window;
 use super::{Job, Rank, Scheduler, Waiting};
 use crate::model::{JobNumber, Period, Seconds, Timestamp, tres};
@@ -299,18 +299,6 @@ impl Scheduler {
             .iter()
             .zip(&choice.amounts)
             .try_fold(self.now, |from, limit| Some(from.max(frees_at(limit)?)))
-    }
-
-    /// When a job of this rank would start, behind the jobs that the last plan booked ahead of it.
-    pub(super) fn forecast(&mut self, choice: &Choice, rank: Rank, job: &Job) -> Option<(Timestamp, Placement)> {
-        self.pencil_reservations();
-        for booking in self.bookings.iter().filter(|booking| booking.rank < rank && booking.number != job.number) {
-            booking.placement.iter().for_each(|slot| self.timeline.pencil(slot.node, booking.period, slot.room));
-        }
-        let from = self.within_limits_from(choice).map(|from| job.begin.unwrap_or_default().max(from));
-        let found = from.and_then(|from| self.timeline.earliest(&self.machine, &choice.shape, from, choice.length));
-        self.timeline.erase_to(0);
-        found
     }
 }
 

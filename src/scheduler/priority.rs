@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::admission::Choice;
-use super::{Job, Rank, Scheduler, Spec};
-use crate::model::Seconds;
+use super::shape::Shape;
+use super::terms::Choice;
+use super::{Job, Rank, Scheduler, Spec, members};
+use crate::model::{Seconds, Tres, tres};
+use crate::site::accounts::Association;
 use crate::site::settings::Priority as Weights;
 
 /// How stale the ages in the queue's order may get.
@@ -53,11 +55,40 @@ impl Spec {
     }
 }
 
-pub(super) fn part_of(value: f64, whole: f64) -> f64 {
+fn part_of(value: f64, whole: f64) -> f64 {
     if whole > 0.0 { (value / whole).clamp(0.0, 1.0) } else { 0.0 }
 }
 
 impl Scheduler {
+    /// Those that do not change while a job waits.
+    pub(super) fn fixed_factors(
+        &self,
+        spec: &Spec,
+        index: usize,
+        chain: &[&Association],
+        shape: &Shape,
+        requested: &Tres,
+    ) -> Factors {
+        let (cluster, capacity) = (&self.policy.cluster, &self.machine.pools[index].capacity);
+        let of = |amounts: &Tres, name: &str| amounts.get(name).unwrap_or(0) as f64;
+        let size = part_of(of(&shape.least, tres::NODE), self.machine.nodes.len() as f64)
+            .midpoint(part_of(of(&shape.least, tres::CPU), self.machine.cpus as f64));
+        let top_partition = cluster.partitions.iter().map(|partition| partition.priority_factor).max().unwrap_or(0);
+        let association = chain.iter().find_map(|above| members::priority_in(&above.options));
+        let qos = members::find_qos(&self.policy, &spec.qos).and_then(|qos| members::priority_in(&qos.options));
+        let weighed = cluster.priority.tres.iter().filter(|(name, _)| of(requested, name) > 0.0);
+        Factors {
+            association: part_of(association.unwrap_or(0.0), self.members.top_association_priority),
+            job_size: if cluster.priority.favor_small { 1.0 - size } else { size },
+            partition: part_of(cluster.partitions[index].priority_factor.into(), top_partition.into()),
+            qos: part_of(qos.unwrap_or(0.0), self.members.top_qos_priority),
+            tres: weighed
+                .map(|(name, _)| (name.to_owned(), part_of(of(requested, name), of(capacity, name))))
+                .collect(),
+            ..Factors::default()
+        }
+    }
+
     /// The two factors that change while a job waits.
     fn moving_factors(&self, job: &Job, choice: &Choice) -> Factors {
         let waited = job.eligible.map_or(0, |since| (self.now - since).0);

@@ -112,7 +112,7 @@ impl Shape {
         self.model.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(model))
     }
 
-    pub fn cards_on(&self, node: &Node, free: Room) -> i64 {
+    fn cards_on(&self, node: &Node, free: Room) -> i64 {
         node.models
             .iter()
             .zip(free.cards)

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::admission::Choice;
 use super::job::{Holder, Memory};
 use super::priority::Factors;
+use super::terms::Choice;
 use super::timeline::window;
 use super::{Entry, Job, Scheduler, Spec};
 use crate::model::{JobNumber, Seconds, State, Timestamp, Tres, tres};
@@ -91,7 +91,7 @@ impl JobView {
     }
 
     pub fn limit(&self) -> Option<Seconds> {
-        self.job.run.as_ref().map_or(self.job.spec.time, |run| run.limit).filter(|limit| limit.0 > 0)
+        self.job.limit()
     }
 
     /// What it holds or held, else what it asks for.
