@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::case::Case;
 use super::sizing::{Needs, Size, round_memory};
-use super::survey::{Blame, Family};
-use crate::model::units::{figure, in_words, size_in_words};
+use super::sums::{Blame, Family};
+use crate::model::units::{self, figure, in_words, size_in_words};
 use crate::model::weights::core_equivalents;
 use crate::model::{Bytes, Seconds};
 use crate::site::Cluster;
@@ -20,7 +20,7 @@ pub struct Advice {
 }
 
 fn percent(part: Option<f64>) -> String {
-    format!("{:.0} %", 100.0 * part.unwrap_or(0.0))
+    units::percent(part.unwrap_or(0.0))
 }
 
 fn memory_option(memory: Bytes, nodes: i64) -> String {
@@ -208,8 +208,8 @@ fn of_cores(Blame { finding, case, .. }: &Blame, needs: &Needs, job: &str) -> Op
             (
                 format!("{} of its {} nodes did no work.", case.idle_nodes, case.nodes),
                 format!(
-                    "A program runs on the first node alone unless srun or mpirun starts it on the others. If it cannot \
-                     use them, ask for fewer, and cut any --ntasks to {nodes}/{} of what it is.",
+                    "A program runs on the first node alone unless srun or mpirun starts it on the others. If it \
+                     cannot use them, ask for fewer, and cut any --ntasks to {nodes}/{} of what it is.",
                     case.nodes
                 ),
                 vec![format!("--nodes={nodes}")],
@@ -220,8 +220,8 @@ fn of_cores(Blame { finding, case, .. }: &Blame, needs: &Needs, job: &str) -> Op
                 "It kept {busy} of its {cores} cores busy. Nodes are given out whole here, so all of them are counted."
             ),
             format!(
-                "Start {:.0} tasks or threads on each node, on fewer nodes if its memory allows, or run several cases at \
-                 once in one job, as GNU parallel does.",
+                "Start {:.0} tasks or threads on each node, on fewer nodes if its memory allows, or run several \
+                 cases at once in one job, as GNU parallel does.",
                 case.cores / case.nodes as f64
             ),
             Vec::new(),
@@ -230,10 +230,15 @@ fn of_cores(Blame { finding, case, .. }: &Blame, needs: &Needs, job: &str) -> Op
             let unit = if case.cores == 1.0 { "core" } else { "cores" };
             let fix = match (finding.rule, advised.cpus) {
                 (Rule::Serial, Some(_)) => {
-                    "That is how a program looks that uses only one core. Unless it has an option for threads, one is as fast.".to_owned()
+                    "That is how a program looks that uses only one core. Unless it has an option for threads, one is \
+                     as fast."
+                        .to_owned()
                 }
                 (_, Some(_)) => "Ask for fewer. If its work comes in bursts, it will then take longer.".to_owned(),
-                _ => format!("See with `jobperf {job}` whether it waits for files or starts fewer tasks or threads than it has cores."),
+                _ => format!(
+                    "See with `jobperf {job}` whether it waits for files or starts fewer tasks or threads than it \
+                     has cores."
+                ),
             };
             let problem =
                 format!("It held {cores} {unit} and kept {busy} busy on average ({}).", percent(case.cpu_efficiency()));
@@ -257,7 +262,8 @@ fn of_memory_and_time(Blame { finding, case, jobs, .. }: &Blame, needs: &Needs, 
             options(case, advised),
         ),
         Rule::TimeLimit => {
-            let longest = (needs.completed > 1).then(|| format!(" The longest of its kind ran for {}.", in_words(needs.longest())));
+            let longest = (needs.completed > 1)
+                .then(|| format!(" The longest of its kind ran for {}.", in_words(needs.longest())));
             let guess = if advised.time.is_some() { "" } else { " Ask for what you expect, and some more." };
             (
                 format!("It asked for {} and ran for {ran}.{}", in_words(limit), longest.unwrap_or_default()),
@@ -266,28 +272,46 @@ fn of_memory_and_time(Blame { finding, case, jobs, .. }: &Blame, needs: &Needs, 
             )
         }
         Rule::ShortJobs => (
-            format!("It ran for {ran}, and so did {} more or less like it. Starting each costs the scheduler about as much.", jobs - 1),
-            "Put many cases into one job, with a loop or GNU parallel, so that each job runs for half an hour or more.".to_owned(),
+            format!(
+                "It ran for {ran}, and so did {} more or less like it. Starting each costs the scheduler about as \
+                 much.",
+                jobs - 1
+            ),
+            "Put many cases into one job, with a loop or GNU parallel, so that each job runs for half an hour or \
+             more."
+                .to_owned(),
             Vec::new(),
         ),
         Rule::OutOfMemory => {
             let each = Bytes(case.asked.memory.unwrap_or_default().0 / case.nodes);
             let more = round_memory(each.0 as f64 * 2.0).min(case.node.map_or(Bytes(i64::MAX), |node| node.memory));
-            let problem = format!("It ran out of its {} of memory, and none of its kind has completed since.", size(case.asked.memory));
+            let problem = format!(
+                "It ran out of its {} of memory, and none of its kind has completed since.",
+                size(case.asked.memory)
+            );
             if case.whole_nodes || more.0 < each.0 + each.0 / 4 {
-                (problem, "That is about all that its nodes have. It needs larger nodes, more of them, or a smaller input.".to_owned(), Vec::new())
+                let fix = "That is about all that its nodes have. It needs larger nodes, more of them, or a \
+                    smaller input.";
+                (problem, fix.to_owned(), Vec::new())
             } else {
                 (problem, format!("`seff {job}` shows what it used. Try one job with more."), vec![size_option(more)])
             }
         }
         Rule::Timeouts => (
-            format!("It reached its limit of {}, and none of its kind has completed since.", in_words(limit.max(Seconds(60)))),
-            "If it saves its state and goes on from there, ignore this. If not, that work was lost: ask for more time, \
-             or have it save its state.".to_owned(),
+            format!(
+                "It reached its limit of {}, and none of its kind has completed since.",
+                in_words(limit.max(Seconds(60)))
+            ),
+            "If it saves its state and goes on from there, ignore this. If not, that work was lost: ask for more \
+             time, or have it save its state."
+                .to_owned(),
             Vec::new(),
         ),
         Rule::LoginNode => (
-            format!("In one day it used {ran} of CPU time and {} of memory on a login node, which everyone shares.", size(case.memory_used)),
+            format!(
+                "In one day it used {ran} of CPU time and {} of memory on a login node, which everyone shares.",
+                size(case.memory_used)
+            ),
             "Run it as a job with sbatch, or get a shell on a compute node with salloc.".to_owned(),
             Vec::new(),
         ),

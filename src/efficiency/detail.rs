@@ -7,7 +7,8 @@ use super::case::Case;
 use super::family::Key;
 use super::rules::Judge;
 use super::sizing::{self, MEMORY_SPAN};
-use super::survey::{self, Blame};
+use super::sums::Blame;
+use super::survey;
 use crate::db::Connection;
 use crate::model::samples::{Subject, Track};
 use crate::model::{Period, Record, Result, Seconds, Timestamp};
@@ -19,7 +20,7 @@ use crate::telemetry::windows;
 
 const CURVE_POINTS: i64 = 240;
 pub const RECENT: Seconds = Seconds(1_800);
-pub const SMOOTHED_OVER: Seconds = Seconds(300);
+const SMOOTHED_OVER: Seconds = Seconds(300);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Curve {
@@ -70,23 +71,7 @@ pub fn of(snapshot: &Snapshot, db: &Connection, cluster: &Cluster, job: Record, 
     let finding = judge
         .judge(&job, &case, || needs.clone())
         .filter(|finding| ![Rule::ShortJobs, Rule::OutOfMemory, Rule::Timeouts].contains(&finding.rule));
-    let advice = finding.map(|finding| {
-        advice::explain(
-            &Blame {
-                finding,
-                jobs: 1,
-                examples: vec![(case.end, job.text(crate::model::Field::JobId).unwrap_or_default().to_owned())],
-                case,
-            },
-            &needs,
-        )
-    });
-    Ok(Detail {
-        hint: advice::hint(&case, &needs).filter(|_| needs.completed > 0),
-        job,
-        now,
-        case: Some(case),
-        curves,
-        advice,
-    })
+    let advice = finding.map(|finding| advice::explain(&Blame::of(&job, &case, finding), &needs));
+    let hint = advice::hint(&case, &needs).filter(|_| needs.completed > 0);
+    Ok(Detail { job, now, case: Some(case), curves, advice, hint })
 }

@@ -9,6 +9,7 @@ pub mod family;
 pub mod ranking;
 pub mod rules;
 pub mod sizing;
+pub mod sums;
 pub mod survey;
 
 use crate::model::units::MICROS;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::advice;
 use super::cost::Cost;
-use super::survey::{Family, Sums, Survey};
+use super::sums::{Family, Sums};
+use super::survey::Survey;
 use crate::db::Connection;
 use crate::model::{Cell, Field, Period, Record, Result, Summary, Table, Timestamp};
 use crate::row;
@@ -38,6 +39,9 @@ pub struct Query {
     pub top: Option<usize>,
 }
 
+/// By keys and, for rows that stay apart whatever their keys, a number. A family's row has more cells.
+type Groups = BTreeMap<(Vec<String>, usize), (Sums, Vec<Cell>)>;
+
 pub fn table(
     snapshot: &Snapshot,
     db: &Connection,
@@ -58,7 +62,7 @@ pub fn table(
             (among(&query.users, text(Field::User)) && among(&query.accounts, text(Field::Account))).then_some(tag)
         },
     };
-    let mut groups = BTreeMap::<(Vec<String>, usize), (Sums, Vec<Cell>)>::new();
+    let mut groups = Groups::new();
     for cluster in clusters {
         for family in survey.families(cluster)? {
             let pi =
@@ -84,6 +88,11 @@ pub fn table(
             }
         }
     }
+    Ok(ranked(groups, query))
+}
+
+/// The dearest first.
+fn ranked(groups: Groups, query: &Query) -> Table {
     let keys: &[&str] = match query.by {
         By::User => &["user"],
         By::Account => &["account"],
@@ -118,7 +127,7 @@ pub fn table(
         keys.into_iter().map(Cell::from).chain(cost.cells()).chain([blamed]).chain(figures).chain(more).collect()
     };
     let rows = ranked.into_iter().take(query.top.unwrap_or(usize::MAX)).map(row).collect();
-    Ok(Table { rows, ..Table::new([keys, &Cost::COLUMNS, &["wasteful_jobs"], details, more].concat()) })
+    Table { rows, ..Table::new([keys, &Cost::COLUMNS, &["wasteful_jobs"], details, more].concat()) }
 }
 
 fn of_family(family: &Family, cluster: &Cluster) -> Vec<Cell> {

@@ -94,7 +94,7 @@ impl Usage {
         self.base = base;
     }
 
-    /// Charges `rate` a second over the period, and lets time pass to its end. The names are account, user and partition.
+    /// Charges `rate` a second over the period, and lets time pass to its end. Takes account, user and partition.
     pub fn accrue(&mut self, names: [&str; 3], rate: f64, period: Period) {
         let slot = self.slot(names);
         self.accrue_in(slot, rate, period);

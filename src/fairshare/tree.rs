@@ -213,6 +213,7 @@ impl ShareTree {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -244,19 +245,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(2), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
         #[test]
         fn an_accounts_usage_is_the_sum_of_its_childrens(amounts in prop::collection::vec(0.0..1e6, 1..12)) {
             let standings = tree(&amounts, Algorithm::FairTree).standings;
-            for (position, account) in standings.iter().enumerate().filter(|(_, standing)| !standing.association.key.is_user()) {
-                let children: f64 = standings.iter().skip(1).filter(|child| child.above == position).map(|child| child.usage).sum();
+            for (position, account) in standings.iter().enumerate().filter(|(_, one)| !one.association.key.is_user()) {
+                let children = standings.iter().skip(1).filter(|child| child.above == position);
+                let children: f64 = children.map(|child| child.usage).sum();
                 prop_assert!((account.usage - children).abs() < 1e-6);
             }
             prop_assert!((standings[0].usage - amounts.iter().sum::<f64>()).abs() < 1e-6);
         }
 
         #[test]
-        fn more_usage_never_raises_ones_own_factor(mut amounts in prop::collection::vec(1.0..1e6, 2..12), who: prop::sample::Index, more in 1.0..1e6) {
+        fn more_usage_never_raises_ones_own_factor(
+            mut amounts in prop::collection::vec(1.0..1e6, 2..12),
+            who: prop::sample::Index,
+            more in 1.0..1e6,
+        ) {
             let (who, algorithms) = (who.index(amounts.len()), [Algorithm::FairTree, Algorithm::Classic]);
             let before = algorithms.map(|algorithm| factors(&amounts, algorithm)[who]);
             amounts[who] += more;

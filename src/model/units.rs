@@ -253,6 +253,10 @@ pub fn human_size(bytes: i64) -> String {
     format!("{}{}", bytes >> (10 * power), ["B", "k", "M", "G", "T", "P"][power])
 }
 
+pub fn percent(part: f64) -> String {
+    format!("{:.0} %", 100.0 * part)
+}
+
 /// For a reader: three digits or so, with commas between thousands.
 pub fn figure(number: f64) -> String {
     let decimals = [100.0, 1.0].iter().take_while(|bound| number.abs() < **bound).count();

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Desk;
 use super::digests::{self, Digest, SENT};
-use crate::efficiency::survey::{Sums, Survey};
+use crate::efficiency::sums::Sums;
+use crate::efficiency::survey::Survey;
 use crate::model::{Field, Period, Record, Result, Summary, Table, Timestamp};
 use crate::row;
 

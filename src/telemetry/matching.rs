@@ -1,4 +1,4 @@
-//! Which samples count against which run: those that name it, and those of a node or a card that it alone can have used.
+//! Which samples count against which run: those that name it, and those of a node or card that only it can have used.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -57,8 +57,8 @@ impl Mean {
     }
 }
 
-fn peak(points: &[Point], of: fn(&Point) -> Option<Bytes>) -> Option<Bytes> {
-    points.iter().filter_map(of).max()
+fn peak_memory(points: &[Point]) -> Option<Bytes> {
+    points.iter().filter_map(|point| point.memory_mib.size()).max()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,7 +70,7 @@ pub struct NodeUse {
 
 impl NodeUse {
     pub(super) fn of(points: &[Point], terms: Terms) -> Self {
-        Self { busy: Mean::of(points, terms.max_gap), peak_memory: peak(points, |point| point.memory_mib.size()) }
+        Self { busy: Mean::of(points, terms.max_gap), peak_memory: peak_memory(points) }
     }
 
     pub(super) fn follow_with(&mut self, later: Self, terms: Terms) {
@@ -84,7 +84,6 @@ pub struct CardUse {
     /// In per cent.
     pub busy: Mean,
     pub peak_memory: Option<Bytes>,
-    pub total_memory: Option<Bytes>,
     /// The long idle stretches, and any that the readings begin or end with.
     idle: Vec<Period>,
 }
@@ -101,8 +100,7 @@ impl CardUse {
         });
         Ok(Self {
             busy: Mean::of(&known, terms.max_gap),
-            peak_memory: peak(points, |point| point.memory_mib.size()),
-            total_memory: peak(points, |point| point.total_mib.size()),
+            peak_memory: peak_memory(points),
             idle: stretches
                 .filter(|(at_edge, stretch)| *at_edge || stretch.length() >= terms.idle_for)
                 .map(|(_, stretch)| stretch)
@@ -121,8 +119,7 @@ impl CardUse {
         }
         self.idle.append(&mut later.idle);
         self.busy.follow_with(later.busy, terms.max_gap);
-        (self.peak_memory, self.total_memory) =
-            (self.peak_memory.max(later.peak_memory), self.total_memory.max(later.total_memory));
+        self.peak_memory = self.peak_memory.max(later.peak_memory);
     }
 
     /// The idle stretch that the readings end with.
@@ -161,12 +158,11 @@ impl From<Jobstats> for Observed {
             let cards: std::collections::BTreeSet<&String> =
                 node.gpu_total_memory.keys().chain(node.gpu_utilization.keys()).collect();
             for (place, card) in (0..).zip(cards) {
-                let [peak_memory, total_memory] =
-                    [&node.gpu_used_memory, &node.gpu_total_memory].map(|sizes| sizes.get(card).map(size));
+                let peak_memory = node.gpu_used_memory.get(card).map(size);
                 let busy = mean(node.gpu_utilization.get(card).copied());
                 observed.cards.insert(
                     (name.to_owned(), card.parse().unwrap_or(place)),
-                    CardUse { busy, peak_memory, total_memory, idle: Vec::new() },
+                    CardUse { busy, peak_memory, idle: Vec::new() },
                 );
             }
         }

@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use super::totals::{self, Key, Query, Totals, in_years};
 use crate::db::Connection;
-use crate::model::{Result, Summary, Timestamp};
+use crate::model::{Period, Result, Seconds, Summary, Timestamp};
 use crate::site::awards::Award;
 use crate::site::people::People;
 use crate::site::{Cluster, accounts};
@@ -47,6 +47,43 @@ pub struct Standing {
     pub resources: Vec<Progress>,
 }
 
+/// `all` is the usage of the award's accounts, and `of_cores` the part of it that counts against its cores.
+fn progress(
+    award: &Award,
+    period: Period,
+    now: Timestamp,
+    [all, of_cores]: [&Totals; 2],
+    stored: &[storage::Reading],
+) -> Vec<Progress> {
+    let elapsed = Some(((now - period.start).0 as f64 / period.length().0 as f64).clamp(0.0, 1.0));
+    let places = || {
+        stored.iter().filter(|reading| {
+            reading.kind != storage::USER && award.covers(&reading.owner) && !reading.filesystem.contains("nearline")
+        })
+    };
+    let on_disk = |amount: fn(&storage::Reading) -> Option<i64>| {
+        places().filter_map(amount).map(|amount| amount as f64).reduce(|a, b| a + b)
+    };
+    let terabytes = |bytes: f64| bytes / 2_f64.powi(40);
+    let resources = [
+        (CORES, award.core_years, in_years(of_cores.core_equivalents), elapsed),
+        ("rgu-years", award.rgu_years, in_years(all.rgu()), elapsed),
+        ("gpu-years", award.gpu_years, in_years(all.gpus), elapsed),
+        (
+            "storage-tb",
+            award.storage_bytes.map(|bytes| terabytes(bytes as f64)),
+            on_disk(|reading| reading.bytes.used).map(terabytes),
+            None,
+        ),
+        ("files", award.files.map(|files| files as f64), on_disk(|reading| reading.files.used), None),
+        ("nearline-tb", award.nearline_bytes.map(|bytes| terabytes(bytes as f64)), None, None),
+    ];
+    resources
+        .into_iter()
+        .filter_map(|(resource, target, used, elapsed)| Some(Progress { resource, target: target?, used, elapsed }))
+        .collect()
+}
+
 /// The awards must be the cluster's. Nothing after `now` counts, and running jobs count up to it.
 pub fn standings(
     snapshot: &Snapshot,
@@ -69,7 +106,7 @@ pub fn standings(
                 let query = Query {
                     by: vec![Key::Account],
                     from: Some(period.start),
-                    to: Some(period.end.min(now + crate::model::Seconds(1)).max(period.start)),
+                    to: Some(period.end.min(now + Seconds(1)).max(period.start)),
                     running_until: Some(now),
                     only: Vec::new(),
                 };
@@ -96,35 +133,7 @@ pub fn standings(
                 of_cores.absorb(totals.clone());
             }
         }
-        let elapsed = Some(((now - period.start).0 as f64 / period.length().0 as f64).clamp(0.0, 1.0));
-        let places = || {
-            stored.iter().filter(|reading| {
-                reading.kind != storage::USER
-                    && award.covers(&reading.owner)
-                    && !reading.filesystem.contains("nearline")
-            })
-        };
-        let on_disk = |amount: fn(&storage::Reading) -> Option<i64>| {
-            places().filter_map(amount).map(|amount| amount as f64).reduce(|a, b| a + b)
-        };
-        let terabytes = |bytes: f64| bytes / 2_f64.powi(40);
-        let resources = [
-            (CORES, award.core_years, in_years(of_cores.core_equivalents), elapsed),
-            ("rgu-years", award.rgu_years, in_years(all.rgu()), elapsed),
-            ("gpu-years", award.gpu_years, in_years(all.gpus), elapsed),
-            (
-                "storage-tb",
-                award.storage_bytes.map(|bytes| terabytes(bytes as f64)),
-                on_disk(|reading| reading.bytes.used).map(terabytes),
-                None,
-            ),
-            ("files", award.files.map(|files| files as f64), on_disk(|reading| reading.files.used), None),
-            ("nearline-tb", award.nearline_bytes.map(|bytes| terabytes(bytes as f64)), None, None),
-        ];
-        let resources = resources
-            .into_iter()
-            .filter_map(|(resource, target, used, elapsed)| Some(Progress { resource, target: target?, used, elapsed }))
-            .collect();
+        let resources = progress(&award, period, now, [&all, &of_cores], &stored);
         Ok(Standing { award, accounts, core_years: in_years(of_cores.cores), resources })
     };
     awards.into_iter().map(standing).collect()

@@ -190,10 +190,7 @@ pub fn by_keys(
     ];
     let fields: Vec<Field> = sources.into_iter().filter_map(|(field, needed)| needed.then_some(field)).collect();
     let by_day = needs(&[Key::Day, Key::Month, Key::Year, Key::AwardYear, Key::Pi]).then(|| needs(&[Key::Day]));
-    let (zone, period) = (
-        snapshot.zone(),
-        Period { start: query.from.unwrap_or(Timestamp::EPOCH), end: query.to.unwrap_or(Timestamp::MAX) },
-    );
+    let (zone, period) = (snapshot.zone(), Period::between([query.from, query.to]));
 
     let mut groups = BTreeMap::<Vec<String>, Totals>::new();
     for cluster in clusters {

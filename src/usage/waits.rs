@@ -34,7 +34,7 @@ pub fn wait_of(job: &Record) -> Option<Seconds> {
 
 pub const FIELDS: FieldSet = FieldSet::of(&[Field::RunStart, Field::Start, Field::Eligible, Field::Submit]);
 
-/// By the text of some fields, and then by the position of the period that has the start. The periods follow each other.
+/// By the text of some fields, then by the position of the period that has the start. The periods follow each other.
 pub fn by(snapshot: &Snapshot, cluster: &str, periods: &[Period], fields: &[Field]) -> Result<Tally<Waits>> {
     let Some(period) = periods.first().zip(periods.last()).map(|(first, last)| Period { end: last.end, ..*first })
     else {

@@ -5,7 +5,7 @@ use super::words::{change, hours, one_line, pace_line, percent, resource, within
 use super::{Bar, MONTHS_SHOWN, Monthly, Report, Section};
 use crate::billing::Month;
 use crate::efficiency::advice;
-use crate::efficiency::survey::{Blame, Family};
+use crate::efficiency::sums::{Blame, Family};
 use crate::model::Bytes;
 use crate::model::units::{figure, grouped, size_in_words};
 use crate::store::storage::Reading;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::words::hours;
 use crate::billing::Month;
 use crate::billing::invoices::Invoice;
-use crate::efficiency::survey::{Blame, Family};
+use crate::efficiency::sums::{Blame, Family};
 use crate::model::{Money, Summary};
 use crate::store::storage::Reading;
 use crate::usage::awards::{Progress, Standing};
