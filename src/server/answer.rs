@@ -168,7 +168,7 @@ impl Outlet {
         Pipe::new(chunks, self.turn.take())
     }
 
-    /// Once bytes have gone, an answer can only be a failure, and breaks the connection so that nobody takes them for whole.
+    /// Once bytes have gone, an answer is a failure, and breaks the connection so that nobody takes them for whole.
     fn finish(self, answer: Option<Answer>) {
         match (self.head, self.chunks, answer) {
             (Some(whole), _, Some(answer)) => drop(whole.send((answer, None))),

@@ -65,6 +65,35 @@ pub struct Visitor {
     pub form_key: Option<String>,
 }
 
+fn form_key(secret: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(credentials::hash(&format!("form {secret}")))
+}
+
+impl Visitor {
+    fn of_system(app: &App, uid: u32, gid: u32) -> Self {
+        Self { caller: app.with_role(Caller::new(uid, gid, Role::User)), form_key: None }
+    }
+
+    fn by_secret(app: &App, secret: &str, kinds: &[Kind], form_key: Option<String>) -> Result<Option<Self>, Refusal> {
+        let db = app.site.db()?;
+        let Some(found) = credentials::find(&db, secret, kinds, app.clock.now())? else { return Ok(None) };
+        let caller = match found.kind {
+            // Nodes go on reporting whatever becomes of the person who set them up.
+            Kind::Collect => Some(Caller::named(&found.user, Role::Staff, Power::Collect)),
+            kind => app.caller_named(&db, &found.user, kind.power())?,
+        };
+        Ok(caller.map(|caller| Self { caller, form_key }))
+    }
+
+    fn named_by_proxy(service: &Service, app: &App, user: &str) -> Result<Option<Self>, Refusal> {
+        // An outside account that happens to be called root, or by the service's name, is not that user.
+        let is_system =
+            |caller: &Caller| caller.role == Role::Staff && !app.site.settings.access.staff.contains(&caller.user);
+        let caller = app.caller_named(&app.site.db()?, user, Power::Change)?.filter(|caller| !is_system(caller));
+        Ok(caller.map(|caller| Self { caller, form_key: Some(form_key(&format!("{} {user}", service.secret))) }))
+    }
+}
+
 impl Proof {
     pub fn of(http: &HttpRequest, app: &App) -> Result<Self, Refusal> {
         let (settings, peer) = (&app.site.settings.server, http.peer_addr().map(|peer| peer.ip().to_canonical()));
@@ -119,53 +148,24 @@ impl Proof {
 
     /// `body` is what a MUNGE credential must have been made for; without one, MUNGE does not count.
     pub fn visitor(&self, service: &Service, app: &App, body: Option<&[u8]>) -> Result<Visitor, Refusal> {
-        let (settings, now) = (&app.site.settings.server, app.clock.now());
-        let of_system = |uid, gid| Visitor { caller: app.with_role(Caller::new(uid, gid, Role::User)), form_key: None };
-        let key = |secret: &str| Some(BASE64_URL_SAFE_NO_PAD.encode(credentials::hash(&format!("form {secret}"))));
-        let by_secret = |secret: &str, kinds: &[Kind], form_key: Option<String>| -> Result<_, Refusal> {
-            let db = app.site.db()?;
-            let Some(found) = credentials::find(&db, secret, kinds, now)? else { return Ok(None) };
-            // Nodes go on reporting whatever becomes of the person who set them up.
-            let collector = || Some(Caller::named(&found.user, Role::Staff, Power::Collect));
-            let caller = if found.kind == Kind::Collect {
-                collector()
-            } else {
-                app.caller_named(&db, &found.user, found.kind.power())?
-            };
-            Ok(caller.map(|caller| Visitor { caller, form_key }))
+        let settings = &app.site.settings.server;
+        let scheme = self.authorization.as_deref().and_then(|header| header.split_once(' '));
+        let offered = |name: &str| Some(scheme.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(name))?.1.trim());
+        let visitor = match (offered("bearer"), offered("munge"), self.on_socket, self.by_proxy(app)?) {
+            (Some(token), _, _, None) => Visitor::by_secret(app, token, Kind::TOKENS, None)?,
+            (_, Some(credential), ..) => {
+                self.count_as_stranger(service, 0)?;
+                let body = body.filter(|_| settings.munge && credential.len() <= munge::MAX_CREDENTIAL_BYTES);
+                let ids = body.and_then(|body| munge::decode(settings.munge_socket.as_deref(), credential, body));
+                ids.map(|(uid, gid)| Visitor::of_system(app, uid, gid))
+            }
+            (_, _, Some(Identity { uid, gid }), _) => return Ok(Visitor::of_system(app, uid, gid)),
+            (.., Some(user)) => Visitor::named_by_proxy(service, app, user)?,
+            _ => match &self.session {
+                Some(secret) => Visitor::by_secret(app, secret, &[Kind::Session], Some(form_key(secret)))?,
+                None => None,
+            },
         };
-        let scheme = self
-            .authorization
-            .as_deref()
-            .and_then(|header| header.split_once(' '))
-            .map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest.trim()));
-        let visitor =
-            match (scheme.as_ref().map(|(scheme, rest)| (scheme.as_str(), *rest)), self.on_socket, self.by_proxy(app)?)
-            {
-                (Some(("bearer", token)), _, None) => by_secret(token, Kind::TOKENS, None)?,
-                (Some(("munge", credential)), ..) => {
-                    self.count_as_stranger(service, 0)?;
-                    let body = body.filter(|_| settings.munge && credential.len() <= munge::MAX_CREDENTIAL_BYTES);
-                    body.and_then(|body| munge::decode(settings.munge_socket.as_deref(), credential, body))
-                        .map(|(uid, gid)| of_system(uid, gid))
-                }
-                (_, Some(Identity { uid, gid }), _) => return Ok(of_system(uid, gid)),
-                (_, _, Some(user)) => {
-                    // An outside account that happens to be called root, or by the service's name, is not that user.
-                    let is_system = |caller: &Caller| {
-                        caller.role == Role::Staff && !app.site.settings.access.staff.contains(&caller.user)
-                    };
-                    let caller =
-                        app.caller_named(&app.site.db()?, user, Power::Change)?.filter(|caller| !is_system(caller));
-                    caller.map(|caller| Visitor { caller, form_key: key(&format!("{} {user}", service.secret)) })
-                }
-                _ => self
-                    .session
-                    .as_deref()
-                    .map(|secret| by_secret(secret, &[Kind::Session], key(secret)))
-                    .transpose()?
-                    .flatten(),
-            };
         let Some(visitor) = visitor else {
             self.count_as_stranger(service, 1)?;
             let help = "sign in, or send `Authorization: Bearer` with a token from `coreyear tokens create`";

@@ -33,7 +33,9 @@ pub struct Endpoint {
 }
 
 macro_rules! endpoints {
-    ($($shape:ident $path:literal $about:literal [$($parameter:expr),*] |$arguments:pat_param| $request:expr;)*) => {
+    ($(
+        $shape:ident $path:literal $about:literal [$($parameter:expr),* $(,)?] |$arguments:pat_param| $request:expr;
+    )*) => {
         pub const ENDPOINTS: &[Endpoint] = &[$(Endpoint {
             shape: Shape::$shape,
             path: $path,
@@ -101,7 +103,15 @@ endpoints! {
     Rows "me" "Who you are, your role, and the groups that you act for" []
         |_| Request::View(View::Me);
     Rows "jobs" "Your jobs and your groups', of the last 30 days unless a period is given"
-        [CLUSTER, FROM, TO, USER, ACCOUNT, optional("state", Text, "Such as FAILED"), optional("search", Text, "An id, or part of a name")]
+        [
+            CLUSTER,
+            FROM,
+            TO,
+            USER,
+            ACCOUNT,
+            optional("state", Text, "Such as FAILED"),
+            optional("search", Text, "An id, or part of a name"),
+        ]
         |given| Request::View(View::Jobs(given.get("cluster"), search(given)?));
     Rows "jobs/{id}" "A job's figures, and what to change" [JOB, CLUSTER]
         |given| Request::Job { cluster: given.get("cluster"), id: given.job()? };
@@ -110,7 +120,10 @@ endpoints! {
     Rows "jobs/{id}/why" "What a job is waiting for" [JOB]
         |given| Request::Queue(QueueRequest::Why(given.job()?));
     Change "jobs/{id}/cancel" "Cancel a job" [JOB]
-        |given| Request::Queue(QueueRequest::Act { filter: Filter::id(given.job()?), action: Action::Control(Control::Cancel) });
+        |given| Request::Queue(QueueRequest::Act {
+            filter: Filter::id(given.job()?),
+            action: Action::Control(Control::Cancel),
+        });
     Rows "queue" "The jobs that wait or run" [CLUSTER, USER]
         |given| Request::View(View::Queue(given.get("cluster"), given.get("user")));
     Rows "nodes" "What each node holds now, and how busy it is" [CLUSTER]
@@ -119,7 +132,8 @@ endpoints! {
         |given| Request::View(View::Gpus(given.get("cluster")));
     Rows "days" "Utilization and waits by day, of the last 30 days unless a period is given" [CLUSTER, FROM, TO]
         |given| Request::View(View::Days(given.get("cluster"), given.recent_period()?));
-    Rows "usage" "Core-years and their kin" [optional("by", Text, "Keys, such as user,month"), FROM, TO, USER, ACCOUNT, PI, CLUSTER]
+    Rows "usage" "Core-years and their kin"
+        [optional("by", Text, "Keys, such as user,month"), FROM, TO, USER, ACCOUNT, PI, CLUSTER]
         |given| Request::Usage(usage(given)?);
     Rows "efficiency" "Waste by what it cost, of the last 30 days unless a period is given"
         [optional("by", OneOf(RANKINGS), "What to rank"), FROM, TO, USER, ACCOUNT, PI, CLUSTER]
@@ -127,15 +141,25 @@ endpoints! {
     Rows "shares" "The share tree" [CLUSTER]
         |given| Request::View(View::Shares(given.get("cluster")));
     Rows "fairshare" "A user's fair-share, and when it will recover" [CLUSTER, USER, ACCOUNT]
-        |given| Request::ExplainShare { cluster: given.get("cluster"), user: given.get("user"), account: given.get("account") };
+        |given| Request::ExplainShare {
+            cluster: given.get("cluster"),
+            user: given.get("user"),
+            account: given.get("account"),
+        };
     Rows "storage" "Space and files against quota" [USER]
         |given| Request::View(View::Storage(given.get("user")));
     Rows "awards" "Awards: target, used, pace and the projected end" [CLUSTER]
         |given| Request::Awards { cluster: given.get("cluster") };
     Document "reports/{month}" "A group's monthly report, or the site's"
-        [MONTH, PI, optional("site", Flag, "The whole site's"), optional("format", OneOf(&["html", "pdf", "csv", "text"]), "Its form")]
+        [
+            MONTH,
+            PI,
+            optional("site", Flag, "The whole site's"),
+            optional("format", OneOf(&["html", "pdf", "csv", "text"]), "Its form"),
+        ]
         |given| Request::Monthly(report(given)?);
-    Change "reports/{month}/send" "Mail a month's reports" [MONTH, optional("anyway", Flag, "Even though records seem to be missing")]
+    Change "reports/{month}/send" "Mail a month's reports"
+        [MONTH, optional("anyway", Flag, "Even though records seem to be missing")]
         |given| Request::Monthly(MonthlyRequest::Send { month: given.parsed("month")?, anyway: given.flag("anyway") });
 
     Rows "roles" "Roles under PIs, and whether each is approved" []
@@ -145,14 +169,24 @@ endpoints! {
     Rows "delegates" "Who acts for which PI" []
         |_| Request::Access(AccessRequest::Delegate(DelegateRequest::List));
     Change "delegates/add" "Let someone act for you" [MEMBER, PI]
-        |given| Request::Access(AccessRequest::Delegate(DelegateRequest::Add { user: given.text("user"), pi: given.get("pi") }));
+        |given| Request::Access(AccessRequest::Delegate(DelegateRequest::Add {
+            user: given.text("user"),
+            pi: given.get("pi"),
+        }));
     Change "delegates/remove" "Take that back" [MEMBER, PI]
-        |given| Request::Access(AccessRequest::Delegate(DelegateRequest::Remove { user: given.text("user"), pi: given.get("pi") }));
+        |given| Request::Access(AccessRequest::Delegate(DelegateRequest::Remove {
+            user: given.text("user"),
+            pi: given.get("pi"),
+        }));
     Rows "members" "The roster" []
         |_| Request::Site(SiteRequest::ListMembers);
-    Change "members/import" "Add to the roster or update it" [required("csv", Text, "Rows under a heading, as a spreadsheet has them")]
+    Change "members/import" "Add to the roster or update it"
+        [required("csv", Text, "Rows under a heading, as a spreadsheet has them")]
         |given| Request::Site(SiteRequest::ImportMembers {
-            upload: Upload::new("the roster", given.text("csv").replace("\r\n", "\n")), date_order: None, dry_run: false, must_exist: None,
+            upload: Upload::new("the roster", given.text("csv").replace("\r\n", "\n")),
+            date_order: None,
+            dry_run: false,
+            must_exist: None,
         });
     Change "members/{user}/close" "Close a person's account" [MEMBER]
         |given| Request::Role(RoleRequest::Close { user: given.text("user"), on: None });
@@ -165,22 +199,40 @@ endpoints! {
         |given| Request::Invoice(InvoiceRequest::Show { invoice: given.text("invoice") });
     Rows "invoices/{invoice}/lines/{line}" "The jobs, readings or proration behind a line" [INVOICE, LINE]
         |given| Request::Invoice(InvoiceRequest::Trace { invoice: given.text("invoice"), line: given.count("line") });
-    Document "invoices/{invoice}/document" "An invoice as its reader sees it" [INVOICE, optional("format", OneOf(&["pdf", "html"]), "Its form")]
+    Document "invoices/{invoice}/document" "An invoice as its reader sees it"
+        [INVOICE, optional("format", OneOf(&["pdf", "html"]), "Its form")]
         |given| Request::Invoice(InvoiceRequest::Render {
-            invoices: vec![given.text("invoice")], month: None, format: given.choices("format")?.pop().unwrap_or(Format::Pdf),
+            invoices: vec![given.text("invoice")],
+            month: None,
+            format: given.choices("format")?.pop().unwrap_or(Format::Pdf),
         });
-    Change "invoices/{invoice}/approve" "Approve a draft" [INVOICE, optional("on_paper", Text, "For staff: how the PI gave their approval")]
-        |given| Request::Invoice(InvoiceRequest::Approve { invoices: vec![given.text("invoice")], on_paper: given.get("on_paper") });
+    Change "invoices/{invoice}/approve" "Approve a draft"
+        [INVOICE, optional("on_paper", Text, "For staff: how the PI gave their approval")]
+        |given| Request::Invoice(InvoiceRequest::Approve {
+            invoices: vec![given.text("invoice")],
+            on_paper: given.get("on_paper"),
+        });
     Change "invoices/{invoice}/query" "Ask about a line of a draft" [INVOICE, LINE, WORDS]
-        |given| Request::Invoice(InvoiceRequest::Query { invoice: given.text("invoice"), line: given.count("line"), question: given.text("text") });
+        |given| Request::Invoice(InvoiceRequest::Query {
+            invoice: given.text("invoice"),
+            line: given.count("line"),
+            question: given.text("text"),
+        });
     Change "invoices/{invoice}/answer" "Answer a PI's question" [INVOICE, LINE, WORDS]
-        |given| Request::Invoice(InvoiceRequest::Answer { invoice: given.text("invoice"), line: given.count("line"), answer: given.text("text") });
+        |given| Request::Invoice(InvoiceRequest::Answer {
+            invoice: given.text("invoice"),
+            line: given.count("line"),
+            answer: given.text("text"),
+        });
     Change "invoices/{invoice}/drop" "Drop a member from a draft" [INVOICE, MEMBER]
         |given| Request::Invoice(InvoiceRequest::Drop { invoice: given.text("invoice"), user: given.text("user") });
     Change "invoices/{invoice}/pay" "Record a payment"
         [INVOICE, optional("amount", Text, "If not the balance"), optional("reference", Text, "The payer's reference")]
         |given| Request::Invoice(InvoiceRequest::Pay {
-            invoice: given.text("invoice"), amount: given.parsed("amount")?, date: None, reference: given.text("reference"),
+            invoice: given.text("invoice"),
+            amount: given.parsed("amount")?,
+            date: None,
+            reference: given.text("reference"),
         });
     Rows "statement" "A PI's invoices, credit notes and payments" [PI]
         |given| Request::Invoice(InvoiceRequest::Statement { pi: given.get("pi") });
@@ -188,9 +240,13 @@ endpoints! {
         |_| Request::Invoice(InvoiceRequest::Journal { from: None, to: None });
     Rows "fees" "Each member's fee for a year" [YEAR]
         |given| Request::Invoice(InvoiceRequest::Fees { year: given.count("year"), prorate: None });
-    Change "fees/waive" "Reduce or waive a fee" [MEMBER, YEAR, required("percent", Text, "From 0 to 100"), required("reason", Text, "For the record")]
+    Change "fees/waive" "Reduce or waive a fee"
+        [MEMBER, YEAR, required("percent", Text, "From 0 to 100"), required("reason", Text, "For the record")]
         |given| Request::Invoice(InvoiceRequest::Waive {
-            user: given.text("user"), year: given.count("year"), percent: given.parsed("percent")?.unwrap_or_default(), reason: given.text("reason"),
+            user: given.text("user"),
+            year: given.count("year"),
+            percent: given.parsed("percent")?.unwrap_or_default(),
+            reason: given.text("reason"),
         });
     Change "billing/draft" "Draft a month's invoices" [MONTH]
         |given| Request::Invoice(InvoiceRequest::Draft { month: given.parsed("month")?, through: None });
@@ -205,14 +261,22 @@ endpoints! {
         |_| Request::Outreach(OutreachRequest::Scan(None));
     Rows "outreach/drafts/{draft}" "A draft's text" [DRAFT]
         |given| Request::Outreach(OutreachRequest::Show { draft: given.text("draft") });
-    Change "outreach/drafts/{draft}/edit" "Change a draft" [DRAFT, optional("subject", Text, "The subject"), optional("body", Text, "The text")]
-        |given| Request::Outreach(OutreachRequest::Edit { draft: given.text("draft"), subject: given.get("subject"), body: given.get("body") });
+    Change "outreach/drafts/{draft}/edit" "Change a draft"
+        [DRAFT, optional("subject", Text, "The subject"), optional("body", Text, "The text")]
+        |given| Request::Outreach(OutreachRequest::Edit {
+            draft: given.text("draft"),
+            subject: given.get("subject"),
+            body: given.get("body"),
+        });
     Change "outreach/drafts/{draft}/send" "Send a draft" [DRAFT]
         |given| Request::Outreach(OutreachRequest::Send { drafts: vec![given.text("draft")], all: false });
     Change "outreach/drafts/{draft}/dismiss" "Drop a draft" [DRAFT]
         |given| Request::Outreach(OutreachRequest::Dismiss { drafts: vec![given.text("draft")] });
     Change "outreach/drafts/{draft}/snooze" "Put a draft off" [DRAFT, optional("days", Count(3_650), "If not 14")]
-        |given| Request::Outreach(OutreachRequest::Snooze { drafts: vec![given.text("draft")], days: given.parsed("days")?.unwrap_or(14) });
+        |given| Request::Outreach(OutreachRequest::Snooze {
+            drafts: vec![given.text("draft")],
+            days: given.parsed("days")?.unwrap_or(14),
+        });
     Rows "outbox" "Messages, and what became of them" []
         |_| Request::Outbox(OutboxRequest::List);
     Change "outbox/{id}/retry" "Put a parked message back in line" [ID]

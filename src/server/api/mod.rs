@@ -39,6 +39,12 @@ pub fn pairs(encoded: &[u8]) -> Result<Pairs> {
         .map_err(|error| Error::Usage(format!("the parameters cannot be read: {error}")))
 }
 
+fn next_link(path: &str, mut query: Pairs, offset: usize) -> String {
+    query.retain(|(name, _)| name != "offset");
+    query.push(("offset".to_owned(), offset.to_string()));
+    format!("<{path}?{}>; rel=\"next\"", serde_urlencoded::to_string(query).unwrap_or_default())
+}
+
 impl Endpoint {
     fn all_parameters(&self) -> Vec<Parameter> {
         [self.parameters, if self.shape == Shape::Rows { &PAGING } else { &[] }].concat()
@@ -152,23 +158,9 @@ impl Endpoint {
                     true => self.as_csv().of(table::to_bytes(&table, Output::Csv)?),
                     false => Answer::new(StatusCode::OK, "application/json", table::to_bytes(&table, Output::Json)?),
                 };
-                let following: Pairs = query
-                    .into_iter()
-                    .filter(|(name, _)| name != "offset")
-                    .chain([("offset".to_owned(), next.to_string())])
-                    .collect();
-                let link = (next < total && paging.limit > 0).then(|| {
-                    format!(
-                        "<{}?{}>; rel=\"next\"",
-                        asked.path,
-                        serde_urlencoded::to_string(following).unwrap_or_default()
-                    )
-                });
-                Ok(Some(
-                    link.into_iter().fold(answer.with("X-Total-Count", total.to_string()), |answer, link| {
-                        answer.with("Link", link)
-                    }),
-                ))
+                let answer = answer.with("X-Total-Count", total.to_string());
+                let has_more = next < total && paging.limit > 0;
+                Ok(Some(if has_more { answer.with("Link", next_link(&asked.path, query, next)) } else { answer }))
             }
         }
     }

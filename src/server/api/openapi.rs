@@ -25,7 +25,13 @@ fn operation(endpoint: &Endpoint) -> Value {
         .partition(|parameter| endpoint.shape != Shape::Change || in_path(parameter));
     let described = |parameter: &Parameter| {
         let place = if in_path(parameter) { "path" } else { "query" };
-        json!({ "name": parameter.name, "in": place, "required": parameter.is_required, "description": parameter.about, "schema": schema(parameter) })
+        json!({
+            "name": parameter.name,
+            "in": place,
+            "required": parameter.is_required,
+            "description": parameter.about,
+            "schema": schema(parameter),
+        })
     };
     let (rows, text) = (json!({ "$ref": "#/components/schemas/Rows" }), json!({ "schema": { "type": "string" } }));
     let success = match endpoint.shape {
@@ -38,7 +44,8 @@ fn operation(endpoint: &Endpoint) -> Value {
             "content": { "application/json": { "schema": rows }, "text/csv": text },
         }),
         Shape::Document => {
-            json!({ "description": "The file", "content": { "text/html": text, "text/plain": text, "text/csv": text, "application/pdf": {} } })
+            let content = json!({ "text/html": text, "text/plain": text, "text/csv": text, "application/pdf": {} });
+            json!({ "description": "The file", "content": content })
         }
         Shape::Change => {
             let properties = json!({ "rows": rows, "notes": { "type": "array", "items": { "type": "string" } } });
@@ -66,7 +73,9 @@ fn operation(endpoint: &Endpoint) -> Value {
         };
         let required: Vec<&str> =
             in_body.iter().filter(|parameter| parameter.is_required).map(|parameter| parameter.name).collect();
-        let schema = json!({ "type": "object", "properties": Map::from_iter(in_body.iter().map(property)), "required": required, "additionalProperties": false });
+        let properties = Map::from_iter(in_body.iter().map(property));
+        let schema =
+            json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
         operation["requestBody"] =
             json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": schema } } });
     }
@@ -78,23 +87,36 @@ pub fn document() -> Value {
         let method = if endpoint.shape == Shape::Change { "post" } else { "get" };
         (format!("{PREFIX}{}", endpoint.path), json!({ method: operation(endpoint) }))
     };
-    let refusal = json!({ "type": "object", "required": ["error", "help"], "properties": { "error": { "type": "string" }, "help": { "type": "string" } } });
+    let properties = json!({ "error": { "type": "string" }, "help": { "type": "string" } });
+    let refusal = json!({ "schema": { "type": "object", "required": ["error", "help"], "properties": properties } });
     let cell = json!({ "type": ["string", "number", "boolean", "null"] });
     json!({
         "openapi": "3.1.0",
-        "info": { "title": "Coreyear", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION") },
+        "info": {
+            "title": "Coreyear",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": env!("CARGO_PKG_DESCRIPTION"),
+        },
         "security": [{ "token": [] }],
         "paths": Map::from_iter(ENDPOINTS.iter().map(path)),
         "components": {
-            "securitySchemes": { "token": { "type": "http", "scheme": "bearer", "description": "From `coreyear tokens create`" } },
+            "securitySchemes": {
+                "token": { "type": "http", "scheme": "bearer", "description": "From `coreyear tokens create`" },
+            },
             "schemas": {
                 "Rows": {
                     "type": "array",
-                    "description": "An object for each row. Money is a decimal string, times are in the site's zone, and null is unknown",
+                    "description": "An object for each row. Money is a decimal string, times are in the site's zone, \
+                        and null is unknown",
                     "items": { "type": "object", "additionalProperties": cell },
                 },
             },
-            "responses": { "Refusal": { "description": "What is wrong, and what to do", "content": { "application/json": { "schema": refusal } } } },
+            "responses": {
+                "Refusal": {
+                    "description": "What is wrong, and what to do",
+                    "content": { "application/json": refusal },
+                },
+            },
         },
     })
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::model::units::{figure, grouped, in_words, size_in_words};
+use crate::model::units::{figure, grouped, in_words, percent, size_in_words};
 use crate::model::{Bytes, Cell, Seconds};
 
 const LONG_TEXT: usize = 36;
@@ -16,10 +16,6 @@ pub struct Shown {
     pub href: Option<String>,
     pub tone: Option<&'static str>,
     pub part: Option<f64>,
-}
-
-pub fn percent(part: f64) -> String {
-    format!("{:.0} %", 100.0 * part)
 }
 
 pub fn label(column: &str) -> String {
@@ -85,18 +81,19 @@ pub fn show(column: &str, cell: &Cell, is_raw: bool) -> Shown {
             Shown { text: json_in_words(&value), class: "long", ..Shown::default() }
         }
         Cell::Text(text) if is_raw || !["state", "status", "effect"].contains(&column) => {
-            let is_time = !is_raw && text.len() == 19 && chrono::NaiveDateTime::parse_from_str(text, "%FT%T").is_ok();
-            let class = if column == "ask_for" {
-                "code"
-            } else if text.len() > LONG_TEXT {
-                "long"
-            } else {
-                ""
+            // The parser passes over any kind of space before a number, and a job's name may be anything.
+            let is_time = !is_raw
+                && text.len() == 19
+                && text.is_ascii()
+                && chrono::NaiveDateTime::parse_from_str(text, "%FT%T").is_ok();
+            let class = match column {
+                "ask_for" => "code",
+                _ if text.len() > LONG_TEXT => "long",
+                _ => "",
             };
-            let shown = if is_time {
-                text[..16].replace('T', " ")
-            } else {
-                text[..text.floor_char_boundary(MOST_TEXT)].to_owned()
+            let shown = match is_time {
+                true => text[..16].replace('T', " "),
+                false => text[..text.floor_char_boundary(MOST_TEXT)].to_owned(),
             };
             Shown { text: if column == "rules" { shown.replace(',', ", ") } else { shown }, class, ..Shown::default() }
         }
@@ -113,5 +110,15 @@ pub fn show(column: &str, cell: &Cell, is_raw: bool) -> Shown {
         Cell::Float(number) if !is_raw && (*number == 0.0 || number.abs() >= 0.1) => numeric(figure(*number)),
         Cell::Decimal(amount) if !is_raw => numeric(grouped(amount)),
         other => numeric(crate::reports::table::for_reading(other).into_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_that_nearly_reads_as_a_time_is_shown_as_it_is() {
+        let shown = |text: &str| super::show("name", &text.into(), false).text;
+        assert_eq!(shown("2026-01-01T01:01:01"), "2026-01-01 01:01");
+        assert_eq!(shown("2026-01-01T1:1:\u{2003}1"), "2026-01-01T1:1:\u{2003}1");
     }
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::cells::percent;
-use super::page::{Page, source, tile, url};
+use super::page::{Page, job_link, source, tile, url};
 use super::table::{Listing, listing};
 use crate::model::Result;
-use crate::model::units::figure;
+use crate::model::units::{figure, percent};
 use crate::reports::chart::{Chart, Series};
 use crate::server::api::rows::Rows;
 
@@ -31,11 +30,7 @@ fn by_day(days: &Rows, title: &str, unit: &str, scale: f64, columns: &[(&str, &s
     Chart::lines(title, unit, series, (0..=4).filter_map(|quarter| label(last * quarter / 4)).collect(), None)
 }
 
-pub fn now(page: &mut Page<'_>) -> Result<()> {
-    let cluster = page.cluster();
-    page.title = if cluster.is_empty() { page.clusters.first().cloned().unwrap_or_default() } else { cluster.clone() };
-    let [of_nodes, of_gpus, of_queue] = ["nodes", "gpus", "queue"].map(|path| source(path, &[("cluster", &cluster)]));
-    let (nodes, gpus, queue) = (page.all(&of_nodes)?, page.all(&of_gpus)?, page.all(&of_queue)?);
+fn totals(page: &mut Page<'_>, nodes: &Rows, queue: &Rows) {
     let sum = |column| nodes.table.rows.iter().filter_map(|row| nodes.number(row, column)).sum::<f64>();
     let held = |label, all: f64, held: f64| {
         (all > 0.0)
@@ -53,19 +48,19 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
         jobs("Jobs waiting", "PENDING"),
     ];
     page.tiles(tiles.into_iter().flatten());
+}
 
-    let of_days = source("days", &[("cluster", &cluster), ("from", &page.given("from"))]);
-    let days = page.all(&of_days)?;
+fn history(page: &mut Page<'_>, days: &Rows, cluster: &str) {
     let has_size = days.table.rows.iter().any(|row| days.number(row, "cpu_utilization").is_some());
     page.charts([
         match has_size {
             true => {
-                by_day(&days, "Held by jobs", "%", 100.0, &[("CPUs", "cpu_utilization"), ("GPUs", "gpu_utilization")])
+                by_day(days, "Held by jobs", "%", 100.0, &[("CPUs", "cpu_utilization"), ("GPUs", "gpu_utilization")])
             }
-            false => by_day(&days, "Held by jobs", "CPU-hours", 1.0, &[("CPUs", "cpu_hours")]),
+            false => by_day(days, "Held by jobs", "CPU-hours", 1.0, &[("CPUs", "cpu_hours")]),
         },
         by_day(
-            &days,
+            days,
             "Wait to start",
             "minutes",
             1.0 / 60.0,
@@ -76,15 +71,19 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
         .map(|(label, from)| (label.to_owned(), page.with(&[("from", from)])));
     page.links(
         "Show",
-        spans.into_iter().chain([("The share tree".to_owned(), url("/shares", &[("cluster", &cluster)]))]),
+        spans.into_iter().chain([("The share tree".to_owned(), url("/shares", &[("cluster", cluster)]))]),
     );
+}
 
+/// A square for each node and each card, shaded by its use.
+fn squares(page: &mut Page<'_>, nodes: &Rows, gpus: &Rows) {
     let level = |part: f64| (4.0 * part).ceil().clamp(0.0, 4.0) as u8;
     let node = |row: &Vec<_>| {
         let [held, all] = ["cpus_held", "cpus"].map(|column| nodes.number(row, column).unwrap_or(0.0));
         (level(held / all), format!("{}: {held} of {all} CPUs", nodes.words(row, "node")))
     };
-    page.block(json!({ "label": "Nodes, by the CPUs that jobs hold", "squares": nodes.table.rows.iter().map(node).collect::<Vec<_>>() }));
+    let squares: Vec<_> = nodes.table.rows.iter().map(node).collect();
+    page.block(json!({ "label": "Nodes, by the CPUs that jobs hold", "squares": squares }));
     let mut cards: BTreeMap<(String, i64), Option<f64>> = BTreeMap::new();
     for row in &nodes.table.rows {
         let count = nodes.number(row, "gpus").unwrap_or(0.0) as i64;
@@ -100,8 +99,21 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
     };
     let squares: Vec<_> = cards.into_iter().map(card).collect();
     page.block(json!({ "label": "GPUs, by how busy they are", "squares": squares, "has_unknown": has_unknown }));
+}
 
-    let job = format!("/jobs/{{job_id}}{}", url("", &[("cluster", &cluster)]));
+pub fn now(page: &mut Page<'_>) -> Result<()> {
+    let cluster = page.cluster();
+    page.title = if cluster.is_empty() { page.clusters.first().cloned().unwrap_or_default() } else { cluster.clone() };
+    let [of_nodes, of_gpus, of_queue] = ["nodes", "gpus", "queue"].map(|path| source(path, &[("cluster", &cluster)]));
+    let (nodes, gpus, queue) = (page.all(&of_nodes)?, page.all(&of_gpus)?, page.all(&of_queue)?);
+    totals(page, &nodes, &queue);
+
+    let of_days = source("days", &[("cluster", &cluster), ("from", &page.given("from"))]);
+    let days = page.all(&of_days)?;
+    history(page, &days, &cluster);
+    squares(page, &nodes, &gpus);
+
+    let job = job_link(&cluster);
     page.table_of(
         &of_queue,
         Listing { links: &[("job_id", &job)], ..listing("queue", "The queue", "No job is waiting or running.") },
@@ -112,7 +124,7 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
         listing("nodes", "Nodes", "The settings describe no nodes. Staff can add them with `coreyear clusters add`."),
         &nodes,
     )?;
-    if sum("gpus") > 0.0 || gpus.total > 0 {
+    if gpus.total > 0 || nodes.table.rows.iter().any(|row| nodes.number(row, "gpus") > Some(0.0)) {
         page.table_of(
             &of_gpus,
             listing("gpus", "GPUs", "No card has reported lately. Samples come from `coreyear collect` or Prometheus."),
@@ -124,7 +136,10 @@ pub fn now(page: &mut Page<'_>) -> Result<()> {
 
 pub fn shares(page: &mut Page<'_>) -> Result<()> {
     page.title = "The share tree".to_owned();
-    page.text("Fair-share runs from 0 to 1, and a higher one starts jobs sooner. A level above 1 has used less than its share lately.");
+    page.text(
+        "Fair-share runs from 0 to 1, and a higher one starts jobs sooner. A level above 1 has used less than its \
+         share lately.",
+    );
     let of_shares = source("shares", &[("cluster", &page.cluster())]);
     page.table(
         &of_shares,

@@ -3,6 +3,8 @@
 mod cells;
 mod cluster;
 mod group;
+mod invoice;
+mod jobs;
 mod own;
 mod page;
 mod sign_in;
@@ -33,12 +35,12 @@ type Build = fn(&mut Page<'_>) -> Result<()>;
 pub const PAGES: [(&str, Build); 14] = [
     ("/", cluster::now),
     ("/shares", cluster::shares),
-    ("/jobs", own::jobs),
-    ("/jobs/{id}", own::job),
+    ("/jobs", jobs::search),
+    ("/jobs/{id}", jobs::job),
     ("/me", own::account),
     ("/group", group::overview),
-    ("/invoices/{invoice}", group::invoice),
-    ("/invoices/{invoice}/lines/{line}", group::line),
+    ("/invoices/{invoice}", invoice::invoice),
+    ("/invoices/{invoice}/lines/{line}", invoice::line),
     ("/waste", staff::waste),
     ("/waste/drafts/{draft}", staff::draft),
     ("/people", staff::people),

@@ -39,6 +39,11 @@ pub fn url<N: AsRef<str>, V: AsRef<str>>(path: &str, query: &[(N, V)]) -> String
         .map_or(path.to_owned(), |query| format!("{path}?{query}"))
 }
 
+/// For a table whose rows have a `job_id`.
+pub fn job_link(cluster: &str) -> String {
+    url("/jobs/{job_id}", &[("cluster", cluster)])
+}
+
 #[derive(Serialize)]
 pub struct Form {
     method: &'static str,
@@ -279,6 +284,14 @@ impl<'a> Page<'a> {
             .map(|(name, value)| (name.as_str(), value.as_str()))
             .filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
         url(&self.asked.path, &kept.chain(changes.iter().copied()).collect::<Vec<_>>())
+    }
+
+    pub fn optional(&self, wanted: &str) -> Option<String> {
+        Some(self.given(wanted)).filter(|value| !value.is_empty())
+    }
+
+    pub fn today(&self) -> chrono::NaiveDate {
+        self.asked.app.site.settings.timezone.date(self.asked.app.clock.now())
     }
 
     pub fn is_staff(&self) -> bool {

@@ -19,10 +19,6 @@ impl Page<'_> {
     fn staff_actions<'a>(&self, actions: &'a [Action<'a>]) -> &'a [Action<'a>] {
         if self.is_staff() { actions } else { &[] }
     }
-
-    fn this_month(&self) -> Month {
-        Month::of(self.asked.app.site.settings.timezone.date(self.asked.app.clock.now()))
-    }
 }
 
 pub fn waste(page: &mut Page<'_>) -> Result<()> {
@@ -41,8 +37,7 @@ pub fn waste(page: &mut Page<'_>) -> Result<()> {
     page.table(&source("outreach", &[]), drafts)?;
     page.staff_forms([Form::change("outreach/scan", "Look again now").quiet()]);
 
-    let (by, user) =
-        (Some(page.given("by")).filter(|by| !by.is_empty()).unwrap_or("user".to_owned()), page.given("user"));
+    let (by, user) = (page.optional("by").unwrap_or("user".to_owned()), page.given("user"));
     let choices = [("User", ""), ("Group", "pi"), ("Job family", "family"), ("Rule", "rule")];
     let choices = choices.map(|(label, by)| {
         (label.to_owned(), page.with(&[("by", by), ("user", ""), ("ranking.sort", ""), ("ranking.from", "")]))
@@ -52,7 +47,8 @@ pub fn waste(page: &mut Page<'_>) -> Result<()> {
         columns: if by == "family" {
             FAMILY_COLUMNS
         } else {
-            "user pi rule wasted_core_equivalent_hours wasted_gpu_hours wasted_money wasteful_jobs jobs cpu_efficiency mem_efficiency gpu_efficiency rules"
+            "user pi rule wasted_core_equivalent_hours wasted_gpu_hours wasted_money wasteful_jobs jobs \
+             cpu_efficiency mem_efficiency gpu_efficiency rules"
         },
         links: &[("user", "/waste?by=family&user={user}#ranking"), ("pi", "/group?pi={pi}")],
         ..listing("ranking", "What waste cost in the last 30 days", "No job has ended in the last 30 days.")
@@ -143,9 +139,9 @@ pub fn people(page: &mut Page<'_>) -> Result<()> {
 
 pub fn billing(page: &mut Page<'_>) -> Result<()> {
     page.title = "Billing".to_owned();
-    let (settings, month) = (&page.asked.app.site.settings, page.this_month());
+    let (settings, month) = (&page.asked.app.site.settings, Month::of(page.today()));
     let this_year = chrono::Datelike::year(&month.back(settings.fees.first_month - 1).first_day());
-    let year = Some(page.given("year")).filter(|year| !year.is_empty()).unwrap_or(this_year.to_string());
+    let year = page.optional("year").unwrap_or(this_year.to_string());
     if settings.billing.start.is_none() {
         page.text("Nothing is invoiced until billing.start is set in coreyear.toml.");
     }
@@ -222,8 +218,9 @@ pub fn sql(page: &mut Page<'_>) -> Result<()> {
     page.text("Read-only, over jobs, steps, storage, node_samples, job_samples, gpu_samples and login_samples.");
     let named =
         NAMED_QUERIES.iter().find(|(name, _)| *name == page.given("named")).map(|(_, query)| (*query).to_owned());
-    let tables = "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_name NOT LIKE '%_records'";
-    let query = Some(page.given("query")).filter(|query| !query.is_empty()).or(named).unwrap_or(tables.to_owned());
+    let tables = "SELECT table_name, column_name, data_type FROM information_schema.columns \
+        WHERE table_name NOT LIKE '%_records'";
+    let query = page.optional("query").or(named).unwrap_or(tables.to_owned());
     page.links("Try", NAMED_QUERIES.map(|(name, _)| (name.to_owned(), format!("/sql?named={name}"))));
     page.forms([Form::get("/sql", "Run").area("query", "Query", &query, "", query.lines().count().clamp(5, 20))]);
     page.table(

@@ -1,6 +1,6 @@
 //! A table on a page: sorted, paged and downloadable, with links and buttons for its rows.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cells;
 use super::page::{Page, Source, encoded};
@@ -42,9 +42,7 @@ pub const fn listing<'a>(id: &'a str, title: &'a str, empty: &'a str) -> Listing
 
 impl Page<'_> {
     fn paging(&self, listing: &Listing<'_>) -> Paging {
-        let sort = Some(self.given(&format!("{}.sort", listing.id)))
-            .filter(|sort| !sort.is_empty())
-            .unwrap_or(listing.sort.to_owned());
+        let sort = self.optional(&format!("{}.sort", listing.id)).unwrap_or(listing.sort.to_owned());
         let offset = self.given(&format!("{}.from", listing.id)).parse().unwrap_or(0).min(DEEPEST_ROW as usize);
         Paging { sort: Some(sort).filter(|sort| !sort.is_empty()), offset, limit: listing.rows }
     }
@@ -73,33 +71,30 @@ impl Page<'_> {
         Ok(())
     }
 
+    /// It links to the table sorted by it, or sorted the other way.
+    fn heading_of(&self, id: &str, column: &str, rows: &Rows, paging: &Paging, is_raw: bool) -> Value {
+        let numeric = rows.table.rows.iter().any(|row| rows.number(row, column).is_some());
+        let sort = paging.sort.as_deref().filter(|sort| sort.trim_start_matches('-') == column);
+        let is_descending = sort.map(|sort| sort.starts_with('-'));
+        let next = format!("{}{column}", if is_descending.map_or(numeric, |is| !is) { "-" } else { "" });
+        let href = self.with(&[(&format!("{id}.sort"), &next), (&format!("{id}.from"), "")]);
+        json!({
+            "label": if is_raw { column.to_owned() } else { cells::label(column) },
+            "numeric": numeric,
+            "sorted": is_descending.map(|is| if is { "descending" } else { "ascending" }),
+            "href": format!("{href}#{id}"),
+        })
+    }
+
     fn show(&mut self, source: &Source, listing: &Listing<'_>, rows: &Rows) {
         let (Listing { id, .. }, paging, is_raw) = (listing, self.paging(listing), source.endpoint.path == "sql");
         let all = || rows.table.columns.iter().map(String::as_str);
         let columns: Vec<&str> =
             if listing.columns.is_empty() { all().collect() } else { listing.columns.split(' ').collect() };
         let has_any = |column: &&str| is_raw || rows.table.rows.iter().any(|row| *rows.cell(row, column) != Cell::Null);
-        let (columns, [sort_name, from_name]): (Vec<&str>, _) =
-            (columns.into_iter().filter(has_any).collect(), ["sort", "from"].map(|name| format!("{id}.{name}")));
-        let heading = |column: &&str| {
-            let numeric = rows.table.rows.iter().any(|row| rows.number(row, column).is_some());
-            let sorted = paging
-                .sort
-                .as_deref()
-                .filter(|sort| sort.trim_start_matches('-') == *column)
-                .map(|sort| sort.starts_with('-'));
-            let next = if sorted.map_or(numeric, |is_descending| !is_descending) {
-                format!("-{column}")
-            } else {
-                (*column).to_owned()
-            };
-            json!({
-                "label": if is_raw { (*column).to_owned() } else { cells::label(column) },
-                "numeric": numeric,
-                "sorted": sorted.map(|is_descending| if is_descending { "descending" } else { "ascending" }),
-                "href": format!("{}#{id}", self.with(&[(&sort_name, &next), (&from_name, "")])),
-            })
-        };
+        let (columns, from_name): (Vec<&str>, _) =
+            (columns.into_iter().filter(has_any).collect(), format!("{id}.from"));
+        let heading = |column: &&str| self.heading_of(id, column, rows, &paging, is_raw);
         let filled = |pattern: &str, row: &[Cell]| {
             all().fold(pattern.to_owned(), |text, column| {
                 text.replace(&format!("{{{column}}}"), &encoded(&rows.words(row, column)))
@@ -126,6 +121,7 @@ impl Page<'_> {
             |offset: usize| format!("{}#{id}", self.with(&[(&from_name, &offset.to_string())])),
             paging.offset + rows.table.rows.len(),
         );
+        let [first, last, total] = [paging.offset + 1, end, rows.total].map(|count| grouped(&count.to_string()));
         let table = json!({
             "id": id,
             "title": listing.title,
@@ -134,7 +130,7 @@ impl Page<'_> {
             "rows": rows.table.rows.iter().map(row).collect::<Vec<_>>(),
             "has_actions": !listing.actions.is_empty(),
             "download": source.url(&[("format", "csv")]),
-            "range": format!("{} to {} of {}", grouped(&(paging.offset + 1).to_string()), grouped(&end.to_string()), grouped(&rows.total.to_string())),
+            "range": format!("{first} to {last} of {total}"),
             "previous": (paging.offset > 0).then(|| at(paging.offset.saturating_sub(paging.limit))),
             "next": (end < rows.total && end <= DEEPEST_ROW as usize).then(|| at(end)),
             "notes": rows.notes.iter().filter(|_| source.endpoint.path != "usage").collect::<Vec<_>>(),
