@@ -101,20 +101,12 @@ impl App {
             }
             SiteRequest::ListMembers => Reply::Table(people::list_members(&db)?),
             SiteRequest::ImportMembers { upload, date_order, dry_run, must_exist } => {
-                return self.import_members(
-                    &mut db,
-                    actor,
-                    &MemberImport { upload, date_order, dry_run, must_exist },
-                    reply,
-                );
+                let import = MemberImport { upload, date_order, dry_run, must_exist };
+                return self.import_members(&mut db, actor, &import, reply);
             }
             SiteRequest::ImportAwards { cluster, upload, date_order, dry_run } => {
-                return self.import_awards(
-                    &mut db,
-                    actor,
-                    &AwardImport { cluster, upload, date_order, dry_run },
-                    reply,
-                );
+                let import = AwardImport { cluster, upload, date_order, dry_run };
+                return self.import_awards(&mut db, actor, &import, reply);
             }
         };
         reply(answer)

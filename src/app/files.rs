@@ -43,13 +43,16 @@ impl App {
         }
         if let Some(example) = &receipt.disputes.example {
             notes.push(format!(
-                "warning: rows that contradict another of the same finished job: {}; {example}. Neither is the later one, so \
-                 to correct records, first undo the import that has the wrong ones (`coreyear imports list`)",
+                "warning: rows that contradict another of the same finished job: {}; {example}. Neither is the later \
+                 one, so to correct records, first undo the import that has the wrong ones (`coreyear imports list`)",
                 receipt.disputes.count
             ));
         }
         for name in self.cluster_names(&self.site.db()?)?.iter().filter(|name| !clusters_before.contains(name)) {
-            notes.push(format!("note: the settings do not describe the cluster {name}; to give its nodes and rules, run `coreyear clusters add {name} --slurm-conf FILE`"));
+            notes.push(format!(
+                "note: the settings do not describe the cluster {name}; to give its nodes and rules, run \
+                 `coreyear clusters add {name} --slurm-conf FILE`"
+            ));
         }
         Ok(Ingested { receipt, notes })
     }

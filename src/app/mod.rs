@@ -7,9 +7,11 @@ mod client;
 mod clusters;
 mod dispatch;
 mod files;
+mod grants;
 mod health;
 mod invoice_request;
 mod invoicing;
+mod jobs;
 pub mod link;
 mod monthly;
 mod notices;
@@ -21,16 +23,18 @@ pub mod remote;
 pub mod replay;
 mod request;
 mod roles;
+mod sign_in;
 mod sql;
 mod storage;
 mod telemetry;
 mod views;
 
-pub use access::{AccessRequest, DelegateRequest, TokenRequest};
 pub use client::Client;
 pub use files::Ingested;
+pub use grants::{AccessRequest, DelegateRequest, TokenRequest};
 pub use health::Gauge;
 pub use invoice_request::{Format, InvoiceRequest};
+pub use jobs::JobSearch;
 pub use monthly::{MonthlyRequest, Whose};
 pub use outbox::OutboxRequest;
 pub use outreach::OutreachRequest;
@@ -38,7 +42,7 @@ pub use request::{About, AssociationChange, Reply, Report, Request, SiteRequest,
 pub use roles::RoleRequest;
 pub use sql::WORKER_COMMAND;
 pub use telemetry::TelemetryRequest;
-pub use views::{JobSearch, View};
+pub use views::View;
 
 use crate::db::audit::{self, Actor};
 use crate::efficiency::{backtest, ranking};
@@ -81,6 +85,7 @@ impl App {
         let own_records = || Snapshot::open(&self.site, &db, self.scope(&db, caller)?);
         // The share tree is open to everyone, and it is made of everyone's jobs.
         let all_records = || Snapshot::open(&self.site, &db, Scope::Everything);
+        let named = |cluster: Option<String>| self.cluster(&db, cluster.as_deref());
         match request {
             Request::About => reply(Reply::About(About {
                 zone: settings.timezone,
@@ -100,13 +105,9 @@ impl App {
                 ))
             }
             Request::Usage(query) => self.usage(&db, self.scope(&db, caller)?, query, reply),
-            Request::Report { cluster, period, report } => reply(self.report(
-                &db,
-                self.scope(&db, caller)?,
-                &self.cluster(&db, cluster.as_deref())?,
-                (period, now),
-                report,
-            )?),
+            Request::Report { cluster, period, report } => {
+                reply(self.report(&db, self.scope(&db, caller)?, &named(cluster)?, (period, now), report)?)
+            }
             Request::Sql { query, as_parquet } => self.sql(&query, as_parquet, reply),
             Request::Invoice(request) => {
                 self.invoice_request(db, caller, actor, request)?.into_iter().try_for_each(reply)
@@ -134,44 +135,24 @@ impl App {
                 reply(Reply::Job(Box::new(self.job_detail(&db, caller, cluster.as_deref(), &id)?)))
             }
             Request::Efficiency { cluster, query } => {
-                let clusters =
-                    cluster.map_or_else(|| self.clusters(&db), |name| Ok(vec![self.cluster(&db, Some(&name))?]))?;
-                reply(Reply::Table(ranking::table(
-                    &own_records()?,
-                    &db,
-                    &clusters,
-                    &People::load(&db, &settings.people)?,
-                    &query,
-                    now,
-                )?))
+                let clusters = if cluster.is_some() { vec![named(cluster)?] } else { self.clusters(&db)? };
+                let people = People::load(&db, &settings.people)?;
+                reply(Reply::Table(ranking::table(&own_records()?, &db, &clusters, &people, &query, now)?))
             }
             Request::Replay(request) => self.replay(&db, request, reply),
             Request::Backtest { cluster } => {
-                let jobs =
-                    backtest::advise_in_time_order(&all_records()?, &self.cluster(&db, cluster.as_deref())?.name)?;
+                let jobs = backtest::advise_in_time_order(&all_records()?, &named(cluster)?.name)?;
                 reply(Reply::Table(backtest::table(&jobs)))
             }
             Request::Jobs(selection) => selection.run(&own_records()?, |rows| reply(Reply::Jobs(rows))),
             Request::Shares { cluster, at, detail } => {
-                let shares = fairshare::shares_at(
-                    &all_records()?,
-                    &db,
-                    &self.cluster(&db, cluster.as_deref())?,
-                    at.unwrap_or(now),
-                    detail,
-                )?;
+                let shares = fairshare::shares_at(&all_records()?, &db, &named(cluster)?, at.unwrap_or(now), detail)?;
                 reply(Reply::Shares(self.visible_shares(caller, shares)))
             }
             Request::ExplainShare { cluster, user, account } => {
-                let (cluster, user) = (&self.cluster(&db, cluster.as_deref())?, user.as_ref().unwrap_or(&caller.user));
-                reply(Reply::Explanation(explain::explain(
-                    &all_records()?,
-                    &db,
-                    cluster,
-                    now,
-                    user,
-                    account.as_deref(),
-                )?))
+                let (cluster, user) = (named(cluster)?, user.as_ref().unwrap_or(&caller.user));
+                let explanation = explain::explain(&all_records()?, &db, &cluster, now, user, account.as_deref())?;
+                reply(Reply::Explanation(explanation))
             }
             Request::Audit => reply(Reply::Table(audit::list(&db, settings.timezone)?)),
         }

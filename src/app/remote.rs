@@ -1,4 +1,4 @@
-//! Requests to the service, over its Unix socket or the network: one HTTP request, answered by a line of JSON for each reply.
+//! Requests to the service, over its Unix socket or the network. Each reply comes as a line of JSON.
 
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Write};
@@ -66,9 +66,8 @@ impl From<Failure> for Error {
 }
 
 fn unreachable(place: impl Display, what: &str, error: impl Display) -> Error {
-    let message = format!(
-        "the service for {place} {what} ({error})\nhelp: tell the staff or, if it is yours, start it with `coreyear serve`"
-    );
+    let help = "tell the staff or, if it is yours, start it with `coreyear serve`";
+    let message = format!("the service for {place} {what} ({error})\nhelp: {help}");
     io::Error::new(io::ErrorKind::NotConnected, message).into()
 }
 
@@ -155,12 +154,8 @@ impl Server {
     }
 
     pub fn call(&self, request: &Request, reply: Sink<'_>) -> Result<()> {
-        let (body, ca_file) = (
-            body_of(request)?,
-            variable("COREYEAR_CA_FILE")
-                .map(PathBuf::from)
-                .or(Some(PathBuf::from(CA_FILE)).filter(|path| path.exists())),
-        );
+        let (body, usual) = (body_of(request)?, || Some(PathBuf::from(CA_FILE)).filter(|path| path.exists()));
+        let ca_file = variable("COREYEAR_CA_FILE").map(PathBuf::from).or_else(usual);
         let proof = match &self.token {
             Some(token) => format!("Bearer {}", token.trim()),
             None => {

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::cast;
@@ -17,7 +17,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use super::{App, Reply, Sink};
-use crate::model::{Bytes, Cell, Error, Result, Table};
+use crate::model::{Bytes, Cell, Error, Result, Seconds, Table};
 use crate::site::{Scope, priority};
 use crate::store::{Snapshot, sql};
 
@@ -89,6 +89,30 @@ fn private_memory(child: &Child) -> Option<Bytes> {
     Some(Bytes((pages.resident.saturating_sub(pages.shared) * procfs::page_size()) as i64))
 }
 
+fn over_memory(limit: Bytes) -> Error {
+    let help = "ask for less, or raise sql.memory_limit in coreyear.toml";
+    Error::input(format!("the query needs more than {limit} of memory"), help)
+}
+
+fn kill(child: &Mutex<Child>) -> bool {
+    child.lock().is_ok_and(|mut child| child.kill().is_ok())
+}
+
+/// Kills a worker that passes a limit before `done` is closed, and says which.
+fn watch(child: &Mutex<Child>, memory: Bytes, time: Option<Seconds>, done: &mpsc::Receiver<()>) -> Option<Error> {
+    let began = Instant::now();
+    while done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        if child.lock().is_ok_and(|child| private_memory(&child) > Some(memory)) && kill(child) {
+            return Some(over_memory(memory));
+        }
+        if let Some(time) = time.filter(|time| began.elapsed().as_secs() as i64 >= time.0 && kill(child)) {
+            let help = "ask for less, or raise sql.time_limit in coreyear.toml";
+            return Some(Error::input(format!("the query took more than {time}"), help));
+        }
+    }
+    None
+}
+
 impl App {
     pub(super) fn sql(&self, query: &str, as_parquet: bool, reply: Sink<'_>) -> Result<()> {
         if query.len() > MAX_QUERY_BYTES {
@@ -105,32 +129,11 @@ impl App {
         else {
             return Ok(());
         };
-        let (child, limit) = (Mutex::new(child), self.site.settings.sql.memory_limit);
-        let with_child = |act: &dyn Fn(&mut Child) -> bool| child.lock().is_ok_and(|mut child| act(&mut child));
-        let too_much = move || {
-            Error::input(
-                format!("the query needs more than {limit} of memory"),
-                "ask for less, or raise sql.memory_limit in coreyear.toml",
-            )
-        };
-        let (began, patience) =
-            (std::time::Instant::now(), self.is_service.then_some(self.site.settings.sql.time_limit));
+        let (child, limits) = (&Mutex::new(child), &self.site.settings.sql);
+        let (memory, time) = (limits.memory_limit, self.is_service.then_some(limits.time_limit));
         let (done, is_done) = mpsc::channel::<()>();
         let (relayed, over_limit, complaint) = std::thread::scope(|scope| {
-            let watcher = scope.spawn(move || {
-                while is_done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    if with_child(&|child| private_memory(child) > Some(limit) && child.kill().is_ok()) {
-                        return Some(too_much());
-                    }
-                    if patience.is_some_and(|patience| began.elapsed().as_secs() as i64 >= patience.0)
-                        && with_child(&|child| child.kill().is_ok())
-                    {
-                        let problem = format!("the query took more than {}", patience.unwrap_or_default());
-                        return Some(Error::input(problem, "ask for less, or raise sql.time_limit in coreyear.toml"));
-                    }
-                }
-                None
-            });
+            let watcher = scope.spawn(move || watch(child, memory, time, &is_done));
             let complaint = scope.spawn(move || io::read_to_string(&mut errors).unwrap_or_default());
             let sent = input.write_all(query.as_bytes());
             drop(input);
@@ -146,18 +149,18 @@ impl App {
                 }
             });
             if relayed.is_err() {
-                with_child(&|child| child.kill().is_ok());
+                kill(child);
             }
             let complaint = complaint.join().unwrap_or_default();
             drop(done);
             (relayed.map(|()| last), watcher.join().ok().flatten(), complaint)
         });
-        let succeeded = with_child(&|child| child.wait().is_ok_and(|status| status.success()));
+        let succeeded = child.lock().is_ok_and(|mut child| child.wait().is_ok_and(|status| status.success()));
         match relayed {
             Ok(last) if succeeded => last.map_or(Ok(()), reply),
             _ if let Some(error) = over_limit => Err(error),
             _ if complaint.contains("memory allocation") || complaint.contains("Resources exhausted") => {
-                Err(too_much())
+                Err(over_memory(memory))
             }
             Err(error) if complaint.is_empty() => Err(error),
             _ => Err(Error::Worded(complaint.trim_end().to_owned())),

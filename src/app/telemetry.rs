@@ -1,19 +1,14 @@
-//! Requests that bring samples in, and that ask how well jobs used what they held.
+//! Requests that bring samples in.
 
 use serde::{Deserialize, Serialize};
 
 use super::{App, Reply};
 use crate::db::{self, Connection, marks};
-use crate::efficiency::case::Examiner;
-use crate::efficiency::detail::{self, Detail};
-use crate::efficiency::family;
-use crate::model::samples::{Track, short_name};
-use crate::model::{Error, Field, FieldSet, JobId, Period, Phase, Record, Result, Seconds, Table, Timestamp};
+use crate::model::samples::{Point, Track, short_name};
+use crate::model::{Error, Period, Result, Seconds, Table, Timestamp};
 use crate::row;
-use crate::site::{Caller, Power, Role, Scope};
-use crate::store::select::{Selection, Wanted, is_shown};
-use crate::store::{Snapshot, samples};
-use crate::telemetry::matching::Holding;
+use crate::site::{Power, Role};
+use crate::store::samples;
 use crate::telemetry::{self, prometheus};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -43,6 +38,22 @@ impl TelemetryRequest {
     }
 }
 
+/// Shortens the node's name, and refuses what no node could have measured.
+fn admit(Track { origin, points }: &mut Track, now: Timestamp) -> Result<()> {
+    origin.node = short_name(&origin.node).to_owned();
+    let names = [&origin.node, &origin.user, &origin.label];
+    if origin.node.is_empty() || names.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(Error::Usage(format!("a sample names no node, or has a name over {MAX_NAME_BYTES} bytes long")));
+    }
+    let is_odd =
+        |point: &Point| !(Timestamp::EPOCH..=now + CLOCK_SLACK).contains(&point.time) || point.seconds > 86_400;
+    if points.iter().any(is_odd) {
+        let problem = format!("a sample from {} is from the future, or spans over a day", origin.node);
+        return Err(Error::Usage(format!("{problem}; set that node's clock")));
+    }
+    Ok(())
+}
+
 impl App {
     pub(super) fn telemetry_request(&self, mut db: Connection, request: TelemetryRequest) -> Result<Option<Reply>> {
         let now = self.clock.now();
@@ -52,24 +63,7 @@ impl App {
                     Some(name) => self.site.settings.cluster(Some(&name))?,
                     None => self.site.settings.cluster_to_change(None)?,
                 };
-                for Track { origin, points } in &mut tracks {
-                    origin.node = short_name(&origin.node).to_owned();
-                    if origin.node.is_empty()
-                        || [&origin.node, &origin.user, &origin.label].iter().any(|name| name.len() > MAX_NAME_BYTES)
-                    {
-                        return Err(Error::Usage(format!(
-                            "a sample names no node, or has a name over {MAX_NAME_BYTES} bytes long"
-                        )));
-                    }
-                    if points.iter().any(|point| {
-                        point.time < Timestamp::EPOCH || point.time > now + CLOCK_SLACK || point.seconds > 86_400
-                    }) {
-                        return Err(Error::Usage(format!(
-                            "a sample from {} is from the future, or spans over a day; set that node's clock",
-                            origin.node
-                        )));
-                    }
-                }
+                tracks.iter_mut().try_for_each(|track| admit(track, now))?;
                 db::write(&mut db, |db| samples::append(db, &cluster.name, &tracks)).map(|()| None)
             }
             TelemetryRequest::Tidy => telemetry::tidy(&self.site, now).map(|()| None),
@@ -77,68 +71,29 @@ impl App {
                 "the settings name no Prometheus",
                 "add [[telemetry.prometheus]] with its url; docs/telemetry.md shows how",
             )),
-            TelemetryRequest::Pull { from, to } => {
-                let mut table = Table::new(["cluster", "from", "to", "samples"]);
-                for (index, source) in self.site.settings.telemetry.prometheus.iter().enumerate() {
-                    let cluster = &self.site.settings.cluster_to_change(source.cluster.as_deref())?.name;
-                    let (mark, zone, mut count) =
-                        (format!("prometheus {index} {cluster}"), self.site.settings.timezone, 0);
-                    let resumed = marks::get(&db, &mark)?.unwrap_or(now - FIRST_PULL).max(now - LONGEST_CATCH_UP);
-                    // The last step may not have all of its scrapes yet.
-                    let (first, last) = (from.unwrap_or(resumed), to.unwrap_or(now).min(now - source.step));
-                    let slice = source.step * prometheus::STEPS_PER_QUERY;
-                    for start in (first.0..last.0).step_by(slice.0 as usize).map(Timestamp) {
-                        let period = Period { start, end: last.min(start + slice) };
-                        let tracks = prometheus::read(source, period)?;
-                        count += tracks.iter().map(|track| track.points.len() as u64).sum::<u64>();
-                        samples::store(&self.site, cluster, tracks, |db| {
-                            if from.is_none() { marks::set(db, &mark, period.end) } else { Ok(()) }
-                        })?;
-                    }
-                    table.rows.push(row![cluster.as_str(), zone.format(first), zone.format(last.max(first)), count]);
-                }
-                Ok(Some(Reply::Table(table)))
-            }
+            TelemetryRequest::Pull { from, to } => Ok(Some(Reply::Table(self.pull(&db, from, to, now)?))),
         }
     }
 
-    /// Of an array, a task that is running if any is; of several runs, the last.
-    pub(super) fn job_detail(
-        &self,
-        db: &Connection,
-        caller: &Caller,
-        cluster: Option<&str>,
-        id: &JobId,
-    ) -> Result<Detail> {
-        let (cluster, now) = (self.cluster(db, cluster)?, self.clock.now());
-        let shown = {
-            use Field::*;
-            FieldSet::of(&[Cluster, JobId, Account, Qos, Submit, Eligible, ExitCode, WorkDir, AllocTres, Reason])
-        };
-        let fields = Examiner::new(&cluster, self.site.settings.timezone, now)
-            .fields()
-            .with(Holding::FIELDS)
-            .with(family::FIELDS)
-            .with(shown);
-        let selection = Selection {
-            jobs: vec![Wanted { id: id.clone(), step: None }],
-            ..Selection::of(vec![cluster.name.clone()], Period::ALWAYS, fields)
-        };
-        let mut found = None::<Record>;
-        selection.run(&Snapshot::open(&self.site, db, self.scope(db, caller)?)?, |rows| {
-            let rank = |job: &Record| {
-                (
-                    job.number(Field::RawId) == Some(id.number.0) && job.job_number() != id.number,
-                    job.phase() == Phase::Running,
-                    job.has(Field::RunStart),
-                )
-            };
-            found = found.take().into_iter().chain(rows.records().filter(is_shown)).max_by_key(rank);
-            Ok(())
-        })?;
-        let job = found.ok_or_else(|| {
-            Error::missing(format!("there is no job {id} that you may see"), "`sacct` lists your jobs")
-        })?;
-        detail::of(&Snapshot::open(&self.site, db, Scope::Everything)?, db, &cluster, job, now)
+    fn pull(&self, db: &Connection, from: Option<Timestamp>, to: Option<Timestamp>, now: Timestamp) -> Result<Table> {
+        let mut table = Table::new(["cluster", "from", "to", "samples"]);
+        for (index, source) in self.site.settings.telemetry.prometheus.iter().enumerate() {
+            let cluster = &self.site.settings.cluster_to_change(source.cluster.as_deref())?.name;
+            let (mark, zone, mut count) = (format!("prometheus {index} {cluster}"), self.site.settings.timezone, 0);
+            let resumed = marks::get(db, &mark)?.unwrap_or(now - FIRST_PULL).max(now - LONGEST_CATCH_UP);
+            // The last step may not have all of its scrapes yet.
+            let (first, last) = (from.unwrap_or(resumed), to.unwrap_or(now).min(now - source.step));
+            let slice = source.step * prometheus::STEPS_PER_QUERY;
+            for start in (first.0..last.0).step_by(slice.0 as usize).map(Timestamp) {
+                let period = Period { start, end: last.min(start + slice) };
+                let tracks = prometheus::read(source, period)?;
+                count += tracks.iter().map(|track| track.points.len() as u64).sum::<u64>();
+                samples::store(&self.site, cluster, tracks, |db| {
+                    if from.is_none() { marks::set(db, &mark, period.end) } else { Ok(()) }
+                })?;
+            }
+            table.rows.push(row![cluster.as_str(), zone.format(first), zone.format(last.max(first)), count]);
+        }
+        Ok(table)
     }
 }

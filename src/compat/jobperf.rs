@@ -6,7 +6,7 @@ use crate::app::Client;
 use crate::efficiency::detail::{Curve, Detail, RECENT};
 use crate::model::samples::{Point, Subject};
 use crate::model::units::{figure, in_words, size_in_words};
-use crate::model::{Cell, Error, Field, JobId, Phase, Result, Seconds, Table};
+use crate::model::{Cell, Error, Field, JobId, Phase, Result, Seconds, Table, Timestamp};
 use crate::reports::table::{self, Output};
 use crate::row;
 
@@ -23,6 +23,25 @@ fn history(points: &[Point], full: f64) -> String {
         of_minute.reduce(f64::max).map_or(' ', |busy| LEVELS[((busy / full * 7.0).round() as usize).min(7)])
     };
     (0..RECENT.0 / 60).rev().map(minute).collect::<String>().trim_start().to_owned()
+}
+
+/// `cores` is what the job holds on each node.
+fn curve_row(Curve { track, recent, lately }: &Curve, cores: f64, now: Timestamp) -> Vec<Cell> {
+    let is_card = track.origin.subject == Subject::Gpu;
+    let shown = |text: Option<String>| Cell::Decimal(text.unwrap_or("-".to_owned()));
+    let busy = |busy: f64| if is_card { format!("{busy:.0} %") } else { format!("{busy:.2}") };
+    let last = recent.last().copied().unwrap_or_default();
+    let peak = track.points.iter().filter_map(|point| point.memory_mib.size()).max();
+    row![
+        track.origin.node.as_str(),
+        track.origin.gpu,
+        shown(last.busy.get().map(busy)),
+        shown(lately.map(busy)),
+        shown(last.memory_mib.size().map(size_in_words)),
+        shown(peak.map(size_in_words)),
+        in_words((now - last.time).max(Seconds(0))),
+        history(recent, if is_card { 100.0 } else { cores })
+    ]
 }
 
 fn report(detail: &Detail) -> Result<String> {
@@ -48,42 +67,13 @@ fn report(detail: &Detail) -> Result<String> {
         figure(cores),
         memory.map(|memory| format!(" and {memory}")).unwrap_or_default()
     );
-    let mut table = Table::new([
-        "NODE",
-        "GPU",
-        if is_running { "BUSY NOW" } else { "BUSY LAST" },
-        "5 MIN",
-        "MEMORY",
-        "PEAK",
-        "AGE",
-        "LAST 30 MINUTES",
-    ]);
-    for Curve { track, recent, lately } in &detail.curves {
-        let is_card = track.origin.subject == Subject::Gpu;
-        let busy = |busy: Option<f64>| {
-            Cell::Decimal(
-                busy.map_or("-".to_owned(), |busy| if is_card { format!("{busy:.0} %") } else { format!("{busy:.2}") }),
-            )
-        };
-        let size = |size: Option<_>| Cell::Decimal(size.map_or("-".to_owned(), size_in_words));
-        let (last, peak) = (
-            recent.last().copied().unwrap_or_default(),
-            track.points.iter().filter_map(|point| point.memory_mib.size()).max(),
-        );
-        let age = in_words((detail.now - last.time).max(Seconds(0)));
-        let figures = [busy(last.busy.get()), busy(*lately), size(last.memory_mib.size()), size(peak)];
-        table.rows.push(
-            [
-                row![track.origin.node.as_str(), track.origin.gpu],
-                figures.into(),
-                row![age, history(recent, if is_card { 100.0 } else { cores })],
-            ]
-            .concat(),
-        );
-    }
+    let busy = if is_running { "BUSY NOW" } else { "BUSY LAST" };
+    let mut table = Table::new(["NODE", "GPU", busy, "5 MIN", "MEMORY", "PEAK", "AGE", "LAST 30 MINUTES"]);
+    table.rows.extend(detail.curves.iter().map(|curve| curve_row(curve, cores, detail.now)));
     match table.rows.is_empty() {
         true => {
-            out += "There are no samples of it. They come from the bundled scheduler, `coreyear collect` or Prometheus, a minute or so after a job starts.\n"
+            out += "There are no samples of it. They come from the bundled scheduler, `coreyear collect` or \
+                Prometheus, a minute or so after a job starts.\n"
         }
         false => out += &String::from_utf8_lossy(&table::to_bytes(&table, Output::Table)?),
     }

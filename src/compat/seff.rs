@@ -9,7 +9,7 @@ use super::sacct::each_job;
 use crate::app::Client;
 use crate::efficiency::{Efficiency, spread};
 use crate::model::{Bytes, Error, Field, FieldSet, JobId, Member, Period, Phase, Record, Result, Seconds, TaskSet};
-use crate::store::select::{Selection, Wanted};
+use crate::store::select::Selection;
 
 const OPTIONS: &[Spec] = &[
     valued(&["cluster"], 'M', "The cluster that the job ran on"),
@@ -17,6 +17,10 @@ const OPTIONS: &[Spec] = &[
     flag(&["version"], 'v', "The version of Slurm that this follows"),
     flag(&["debug"], 'd', ""),
 ];
+const FIELDS: FieldSet = {
+    use Field::*;
+    FieldSet::of(&[RawId, Cluster, User, Group, ExitCode, Nodes, ReqMemPerCpu, ReqMemPerNode]).with(Efficiency::FIELDS)
+};
 const NOT_FOUND: u8 = 2;
 
 fn size(bytes: Bytes) -> String {
@@ -125,27 +129,8 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     let (id, _) =
         JobId::parse_with_step(operand).ok_or_else(|| Error::Worded(format!("seff: {operand:?} is not a job id")))?;
     let about = client.about()?;
-    let shown = [
-        Field::RawId,
-        Field::Cluster,
-        Field::User,
-        Field::Group,
-        Field::ExitCode,
-        Field::Nodes,
-        Field::ReqMemPerCpu,
-        Field::ReqMemPerNode,
-    ];
-    let selection = Selection {
-        clusters: parsed.last("cluster").map(str::to_owned).or(about.clusters.first().cloned()).into_iter().collect(),
-        window: Period::ALWAYS,
-        jobs: vec![Wanted { id: id.clone(), step: None }],
-        states: Vec::new(),
-        tests: Vec::new(),
-        duplicates: false,
-        steps: false,
-        whole_het: Some(false),
-        fields: Efficiency::FIELDS.with(FieldSet::of(&shown)),
-    };
+    let cluster = parsed.last("cluster").map(str::to_owned).or(about.clusters.first().cloned());
+    let selection = Selection::of(Vec::from_iter(cluster), Period::ALWAYS, FIELDS).of_job(id.clone());
     let (mut found, mut array) = (None, Array::default());
     each_job(client, selection, |job, _| {
         let used = Efficiency::of(job, about.now);

@@ -2,10 +2,11 @@
 
 use super::layout::{self, Layout, Overflow, begins, name_and_width};
 use super::options::{self, Operands, Parsed, Spec, flag, optional, valued};
+use super::sacct::past_time;
 use crate::app::{Client, Reply, Request};
 use crate::fairshare::{Detail, ShareRow, Shares};
-use crate::model::time_spec::{self, Direction};
 use crate::model::{Error, Result};
+use crate::site::accounts::AssociationKey;
 use crate::site::settings::Algorithm;
 
 const OPTIONS: &[Spec] = &[
@@ -110,6 +111,25 @@ fn figure(shares: &Shares, row: &ShareRow, name: &str) -> Option<f64> {
     }
 }
 
+fn text(shares: &Shares, position: usize, indent: usize, name: &str, room: Option<usize>) -> String {
+    let row = &shares.rows[position];
+    let (standing, association) = (&row.standing, &row.standing.association);
+    match name {
+        "Account" => format!("{:indent$}{}", "", association.key.account),
+        "Cluster" => shares.cluster.clone(),
+        "User" => association.key.user.clone(),
+        "Partition" => association.key.partition.clone(),
+        "ID" => (position + 1).to_string(),
+        "RawShares" if position == 0 => String::new(),
+        "RawShares" => association.shares.map_or("parent".to_owned(), |shares| shares.to_string()),
+        "RawUsage" => (standing.usage as u64).to_string(),
+        "GrpTRESMins" => association.options.get("grptresmins").cloned().unwrap_or_default(),
+        "GrpTRESRaw" => minutes(shares, &row.decayed_tres),
+        "TRESRunMins" => minutes(shares, &row.remaining_tres),
+        _ => figure(shares, row, name).map(|number| fraction(number, room)).unwrap_or_default(),
+    }
+}
+
 fn json(shares: &Shares, position: usize, row: &ShareRow) -> serde_json::Value {
     let (standing, key) = (&row.standing, &row.standing.association.key);
     let wrapped = |number: Option<f64>| {
@@ -150,11 +170,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         )));
     }
     let about = client.about()?;
-    let time = |text| {
-        time_spec::parse(text, about.zone, about.now, Direction::Past)
-            .ok_or_else(|| Error::Worded(format!("Invalid time specification (pos=0): {text}")))
-    };
-    let at = parsed.last("at").map(time).transpose()?;
+    let at = parsed.last("at").map(|text| past_time(&about, text)).transpose()?;
     let mut users = parsed.list("users");
     users.extend(parsed.operands.iter().flat_map(|names| names.split(',')).map(str::to_owned));
     let everyone = parsed.has("all") || users.iter().any(|user| user == "-1");
@@ -163,6 +179,10 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
     let clusters = if named.iter().any(|name| name == "all") { about.clusters.clone() } else { named };
     let wants = |name| columns(&parsed, true).map(|columns| columns.iter().any(|(shown, _)| *shown == name));
     let detail = Detail { remaining_tres: wants("TRESRunMins")?, decayed_tres: wants("GrpTRESRaw")? };
+    let is_wanted = |key: &AssociationKey| {
+        let by_user = if key.is_user() { everyone || users.contains(&key.user) } else { !parsed.has("Users") };
+        by_user && (accounts.is_empty() || accounts.iter().any(|account| account.eq_ignore_ascii_case(&key.account)))
+    };
 
     let (mut layout, mut objects) = (Layout::new(&parsed), Vec::new());
     for cluster in clusters.iter().cloned().map(Some).chain(clusters.is_empty().then_some(None)) {
@@ -177,17 +197,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
                 about.zone.format(at.unwrap_or(about.now))
             );
         }
-        let is_shown: Vec<bool> = shares
-            .rows
-            .iter()
-            .map(|row| &row.standing.association.key)
-            .map(|key| {
-                let by_user = if key.is_user() { everyone || users.contains(&key.user) } else { !parsed.has("Users") };
-                by_user
-                    && (accounts.is_empty()
-                        || accounts.iter().any(|account| account.eq_ignore_ascii_case(&key.account)))
-            })
-            .collect();
+        let is_shown: Vec<bool> = shares.rows.iter().map(|row| is_wanted(&row.standing.association.key)).collect();
         let shown = shares.rows.iter().enumerate().filter(|(position, _)| is_shown[*position]);
         if parsed.has("json") {
             objects.extend(shown.map(|(position, row)| json(&shares, position, row)));
@@ -197,29 +207,12 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         cluster.into_iter().for_each(|name| layout.line(&format!("CLUSTER: {name}")));
         layout.header(columns.iter().copied());
         let mut indents = vec![0; shares.rows.len()];
-        for (position, row) in shown {
-            let (standing, association) = (&row.standing, &row.standing.association);
+        for (position, ShareRow { standing, .. }) in shown {
             // A row is indented only below rows that are shown.
             indents[position] = if position > 0 && is_shown[standing.above] { indents[standing.above] + 1 } else { 0 };
             for (name, width) in &columns {
-                let text = match *name {
-                    "Account" => format!("{:indent$}{}", "", association.key.account, indent = indents[position]),
-                    "Cluster" => shares.cluster.clone(),
-                    "User" => association.key.user.clone(),
-                    "Partition" => association.key.partition.clone(),
-                    "ID" => (position + 1).to_string(),
-                    "RawShares" if position == 0 => String::new(),
-                    "RawShares" => association.shares.map_or("parent".to_owned(), |shares| shares.to_string()),
-                    "RawUsage" => (standing.usage as u64).to_string(),
-                    "GrpTRESMins" => association.options.get("grptresmins").cloned().unwrap_or_default(),
-                    "GrpTRESRaw" => minutes(&shares, &row.decayed_tres),
-                    "TRESRunMins" => minutes(&shares, &row.remaining_tres),
-                    _ => figure(&shares, row, name)
-                        .map(|number| {
-                            fraction(number, (!layout.is_parsable()).then_some(width.unsigned_abs() as usize))
-                        })
-                        .unwrap_or_default(),
-                };
+                let room = (!layout.is_parsable()).then_some(width.unsigned_abs() as usize);
+                let text = text(&shares, position, indents[position], name, room);
                 layout.cell(
                     &text,
                     if matches!(*name, "RawUsage" | "RawShares" | "ID") { Overflow::Spill } else { Overflow::Mark },

@@ -19,14 +19,16 @@ pub struct Event {
 
 pub(super) fn insert(db: &Connection, import: i64, event: &Event) -> Result<()> {
     let Event { cluster, node, start, end, state, reason, tres } = event;
-    let sql = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET end = coalesce(max(end, excluded.end), end, excluded.end)";
+    let sql = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+               ON CONFLICT DO UPDATE SET end = coalesce(max(end, excluded.end), end, excluded.end)";
     db.prepare_cached(sql)?.execute(params![cluster, node, start, import, end, state, reason, tres])?;
     Ok(())
 }
 
 /// Each event once, as last seen, in order of node and start. An event that was never seen to end stops at the next.
 pub fn list(db: &Connection, cluster: &str) -> Result<Vec<Event>> {
-    let sql = "SELECT node, start, max(end), max(state), max(reason), max(tres) FROM events WHERE cluster = ? GROUP BY node, start ORDER BY node, start";
+    let sql = "SELECT node, start, max(end), max(state), max(reason), max(tres)
+               FROM events WHERE cluster = ? GROUP BY node, start ORDER BY node, start";
     let mut events = db::rows(db, sql, [cluster], |row| {
         Ok(Event {
             cluster: cluster.to_owned(),

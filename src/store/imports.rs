@@ -29,6 +29,14 @@ pub struct Source {
     pub events: i64,
 }
 
+impl Source {
+    fn insert(&self, db: &Connection, import: i64) -> Result<()> {
+        let Self { name, format, checksum, jobs, steps, events } = self;
+        let row = params![import, name, format, checksum, jobs, steps, events];
+        Ok(db.prepare_cached("INSERT INTO import_sources VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(row).map(drop)?)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SetAside {
     pub source: String,
@@ -36,6 +44,15 @@ pub struct SetAside {
     pub reason: String,
     pub text: String,
     pub context: String,
+}
+
+impl SetAside {
+    fn insert(&self, db: &Connection, import: i64) -> Result<()> {
+        let Self { source, line, reason, text, context } = self;
+        let sql = "INSERT INTO set_aside (import, source, line, reason, text, context) VALUES (?, ?, ?, ?, ?, ?)
+                   ON CONFLICT DO UPDATE SET reason = excluded.reason, context = excluded.context, retried = NULL";
+        Ok(db.prepare_cached(sql)?.execute(params![import, source, line, reason, text, context]).map(drop)?)
+    }
 }
 
 /// Everything that was read, ready to be committed as one.
@@ -104,10 +121,8 @@ impl Import {
         let samples = super::samples::write_new(site, &writer.db, samples, Some(id))?;
         let outcome = writer.commit(spool, Purpose::Import(id), |db, outcome| {
             let row = params![id, actor.now, actor.user, outcome.new_jobs, outcome.new_steps, outcome.replaced];
-db.execute("INSERT INTO imports VALUES (?, ?, ?, ?, ?, ?, NULL)", row)?;
-            for Source { name, format, checksum, jobs, steps, events } in &sources {
-                db.prepare_cached("INSERT INTO import_sources VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(params![id, name, format, checksum, jobs, steps, events])?;
-            }
+            db.execute("INSERT INTO imports VALUES (?, ?, ?, ?, ?, ?, NULL)", row)?;
+            sources.iter().try_for_each(|source| source.insert(db, id))?;
             samples.record(db)?;
             for earlier in outcome.effects.met.iter().chain(&samples.met).filter(|earlier| **earlier != id) {
                 db.prepare_cached("INSERT OR IGNORE INTO import_overlaps VALUES (?, ?)")?.execute([earlier, &id])?;
@@ -123,12 +138,7 @@ db.execute("INSERT INTO imports VALUES (?, ?, ?, ?, ?, ?, NULL)", row)?;
             }
             set_aside.extend(outcome.effects.ambiguous.records().map(ambiguous).collect::<Result<Vec<_>>>()?);
             set_aside.sort();
-            for SetAside { source, line, reason, text, context } in &set_aside {
-                let sql = "INSERT INTO set_aside (import, source, line, reason, text, context) VALUES (?, ?, ?, ?, ?, ?)
-                           ON CONFLICT DO UPDATE SET reason = excluded.reason, context = excluded.context, retried = NULL";
-                db.prepare_cached(sql)?.execute(params![id, source, line, reason, text, context])?;
-            }
-            Ok(())
+            set_aside.iter().try_for_each(|row| row.insert(db, id))
         })?;
         Ok(Receipt {
             id,
@@ -157,7 +167,8 @@ pub fn undo(site: &Site, actor: Actor<'_>, id: i64) -> Result<()> {
         }
         Some(None) => {}
     }
-    let sql = "WITH RECURSIVE after (id) AS (SELECT ?1 UNION SELECT later FROM import_overlaps JOIN after ON earlier = after.id)
+    let sql = "WITH RECURSIVE after (id) AS
+                   (SELECT ?1 UNION SELECT later FROM import_overlaps JOIN after ON earlier = after.id)
                SELECT id FROM after WHERE id != ?1 ORDER BY id DESC";
     let later = db::rows(&writer.db, sql, [id], |row| Ok(row.get::<_, i64>(0)?.to_string()))?;
     if !later.is_empty() {
@@ -212,22 +223,8 @@ pub fn log(db: &Connection, zone: Zone) -> Result<Table> {
             undone
         ])
     })?;
-    let columns = [
-        "import",
-        "time",
-        "user",
-        "source",
-        "format",
-        "checksum",
-        "jobs",
-        "steps",
-        "events",
-        "set_aside",
-        "new_jobs",
-        "changed_rows",
-        "undone",
-    ];
-    Ok(Table { rows, ..Table::new(columns) })
+    let columns = "import time user source format checksum jobs steps events set_aside new_jobs changed_rows undone";
+    Ok(Table { rows, ..Table::new(columns.split(' ')) })
 }
 
 /// The rows that are still set aside, each with its id and import; of one import, or of all.

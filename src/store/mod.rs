@@ -8,6 +8,7 @@ mod columns;
 mod commit;
 mod derive;
 pub mod events;
+pub mod filter;
 mod identity;
 pub mod imports;
 mod lease;

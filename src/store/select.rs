@@ -1,18 +1,18 @@
 //! The jobs that `sacct` selects, with their steps, in its order.
 
 use std::collections::HashSet;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::filter::Test;
 use super::part::Rows;
 use super::snapshot::{Slice, Snapshot};
 use super::spool::Key;
 use crate::model::{
-    Field, FieldSet, JobId, Member, Packed, Period, Phase, Record, Result, Run, State, TaskSet, Timestamp, Value,
-    hostlist,
+    Field, FieldSet, JobId, Member, Packed, Period, Phase, Record, Result, Run, State, TaskSet, Timestamp,
 };
 
 const CHUNK_ROWS: usize = 4_096;
@@ -22,18 +22,6 @@ const CHUNK_ROWS: usize = 4_096;
 pub struct Wanted {
     pub id: JobId,
     pub step: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Test {
-    /// One of the fields is one of the words, whatever the case. Numbers are compared as they are spelled.
-    OneOf(Vec<Field>, Vec<String>),
-    /// The field is a list with commas that has one of the words.
-    Lists(Field, Vec<String>),
-    /// The field's text has all of these in it.
-    Contains(Field, Vec<String>),
-    Between(Field, RangeInclusive<i64>),
-    RanOn(HashSet<String>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,43 +44,6 @@ pub fn is_shown(job: &Record) -> bool {
     job.has(Field::StepCount)
 }
 
-impl Test {
-    pub fn fields(&self) -> FieldSet {
-        match self {
-            Self::OneOf(fields, _) => FieldSet::of(fields),
-            Self::Lists(field, _) | Self::Contains(field, _) | Self::Between(field, _) => FieldSet::of(&[*field]),
-            Self::RanOn(_) => FieldSet::of(&[Field::NodeList]),
-        }
-    }
-
-    /// Of a test that one text field decides.
-    fn words(&self) -> Option<(Field, &[String])> {
-        let Self::OneOf(fields, words) = self else { return None };
-        let [field] = fields[..] else { return None };
-        FieldSet::TEXT.contains(field).then_some((field, words))
-    }
-
-    pub fn passes(&self, job: &Record) -> bool {
-        let among = |words: &[String], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-        let text = |field: &Field| if let Some(Value::Text(text)) = job.value(*field) { text } else { "" };
-        match self {
-            Self::OneOf(fields, words) => {
-                fields.iter().filter_map(|field| job.value(*field)).any(|value| match value {
-                    Value::Text(text) => among(words, text),
-                    Value::Number(number) => among(words, itoa::Buffer::new().format(number)),
-                })
-            }
-            Self::Lists(field, words) => text(field).split(',').any(|item| among(words, item)),
-            Self::Contains(field, words) => words.iter().all(|word| text(field).contains(word.as_str())),
-            Self::Between(field, range) => {
-                matches!(job.value(*field), Some(Value::Number(number)) if range.contains(&number))
-            }
-            Self::RanOn(nodes) => hostlist::expand(text(&Field::NodeList))
-                .is_some_and(|hosts| hosts.iter().any(|host| nodes.contains(host))),
-        }
-    }
-}
-
 /// Slurm's order: submit time, plain jobs before arrays, then id.
 type Order = (i64, bool, Key, usize);
 
@@ -101,6 +52,16 @@ struct Found {
     rows: Arc<Packed>,
     job: usize,
     steps: Range<usize>,
+}
+
+/// A job that is selected, before its steps are read.
+struct Hit<'a> {
+    order: Order,
+    row: usize,
+    steps: Range<usize>,
+    resizing: bool,
+    /// The steps asked for by name, if the job itself was not asked for.
+    only_steps: Option<Vec<&'a str>>,
 }
 
 /// `--jobs`, by number.
@@ -134,6 +95,11 @@ impl Selection {
     pub fn of(clusters: Vec<String>, window: Period, fields: FieldSet) -> Self {
         let (jobs, states, tests) = Default::default();
         Self { clusters, window, jobs, states, tests, duplicates: false, steps: false, whole_het: Some(false), fields }
+    }
+
+    /// Only this job, whenever it ran.
+    pub fn of_job(self, id: JobId) -> Self {
+        Self { jobs: vec![Wanted { id, step: None }], window: Period::ALWAYS, ..self }
     }
 
     /// A time that the records lack is taken from the next best, and a row with none belongs to the epoch.
@@ -206,39 +172,27 @@ impl Selection {
         Ok((rows, passing))
     }
 
-    fn search(&self, slice: &Slice, ids: &Ids<'_>) -> Result<Vec<Found>> {
+    /// Those asked for, and those that decide whether a job is in the window and where it comes.
+    fn fields_to_read(&self, jobs: &Rows) -> FieldSet {
         use Field::*;
-        let (jobs, candidates) = self.candidates(slice, ids)?;
-        if candidates.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut fields = self.fields.with(Record::ID).with(FieldSet::of(&[
-            Submit,
-            Eligible,
-            NeverEligible,
-            Start,
-            End,
-            State,
-            OverBy,
-        ]));
+        let always = Record::ID.with(FieldSet::of(&[Submit, Eligible, NeverEligible, Start, End, State, OverBy]));
         let all_dated = jobs.has(Start) && jobs.has(End) && !self.states.contains(&crate::model::State::Suspended);
         let more = [
             (self.steps, FieldSet::of(&[FirstStep, StepCount])),
             (!self.jobs.is_empty(), FieldSet::of(&[RawId])),
             (!all_dated, Run::FIELDS.with(FieldSet::of(&[Suspended]))),
         ];
-        fields = more.into_iter().filter(|(needed, _)| *needed).fold(fields, |fields, (_, more)| fields.with(more));
+        more.into_iter().filter(|(needed, _)| *needed).fold(self.fields.with(always), |all, (_, more)| all.with(more))
+    }
 
-        struct Hit<'a> {
-            order: Order,
-            row: usize,
-            steps: Range<usize>,
-            resizing: bool,
-            /// The steps asked for by name, if the job itself was not asked for.
-            only_steps: Option<Vec<&'a str>>,
+    fn search(&self, slice: &Slice, ids: &Ids<'_>) -> Result<Vec<Found>> {
+        use Field::*;
+        let (jobs, candidates) = self.candidates(slice, ids)?;
+        if candidates.is_empty() {
+            return Ok(Vec::new());
         }
         let (mut packed, mut hits) = (Packed::default(), Vec::<Hit<'_>>::new());
-        jobs.each(fields, Some(&candidates), |position, job| {
+        jobs.each(self.fields_to_read(&jobs), Some(&candidates), |position, job| {
             if !self.in_window(job) {
                 return;
             }
@@ -260,9 +214,7 @@ impl Selection {
                 only_steps: ids
                     .naming(job)
                     .next()
-                    .is_some()
-                    .then(|| ids.naming(job).map(|wanted| wanted.step.as_deref()).collect())
-                    .flatten(),
+                    .and_then(|_| ids.naming(job).map(|one| one.step.as_deref()).collect()),
             });
             if hits.last().is_some_and(|hit| hit.only_steps.is_some()) {
                 job.keep(Record::ID.with(FieldSet::of(&[RawId])));
@@ -271,7 +223,16 @@ impl Selection {
             }
             packed.push(job);
         })?;
+        let step_rows = self.add_steps(slice, &hits, &mut packed)?;
+        let rows = Arc::new(packed);
+        let found =
+            |(hit, steps): (Hit<'_>, Range<usize>)| Found { order: hit.order, rows: rows.clone(), job: hit.row, steps };
+        Ok(hits.into_iter().zip(step_rows).map(found).collect())
+    }
 
+    /// Gives the rows of each hit's steps.
+    fn add_steps(&self, slice: &Slice, hits: &[Hit<'_>], packed: &mut Packed) -> Result<Vec<Range<usize>>> {
+        use Field::{End, Start, Step};
         let mut wanted_steps = Vec::new();
         hits.iter().for_each(|hit| Rows::select(&mut wanted_steps, hit.steps.clone()));
         let mut step_rows = vec![0..0; hits.len()];
@@ -281,26 +242,19 @@ impl Selection {
                 self.fields.with(FieldSet::of(&[Step, Start, End])).without(FieldSet::DERIVED).without(Record::ID);
             slice.steps()?.each(fields, Some(&wanted_steps), |position, step| {
                 owner += hits[owner..].iter().position(|hit| hit.steps.contains(&position)).unwrap_or(0);
-                if self.shows_step(step)
-                    && hits[owner]
-                        .only_steps
-                        .as_ref()
-                        .is_none_or(|names| names.contains(&step.text(Step).unwrap_or_default()))
-                {
+                let is_named = |names: &Vec<&str>| names.contains(&step.text(Step).unwrap_or_default());
+                if self.shows_step(step) && hits[owner].only_steps.as_ref().is_none_or(is_named) {
                     let rows = &mut step_rows[owner];
                     *rows = if Range::is_empty(rows) { packed.len() } else { rows.start }..packed.len() + 1;
                     packed.push(step);
                 }
             })?;
         }
-        let rows = Arc::new(packed);
-        let found =
-            |(hit, steps): (Hit<'_>, Range<usize>)| Found { order: hit.order, rows: rows.clone(), job: hit.row, steps };
-        Ok(hits.into_iter().zip(step_rows).map(found).collect())
+        Ok(step_rows)
     }
 
-    /// Sends the rows in chunks, each job followed by its steps. A step's row leaves out its job's id, and a job of which
-    /// only steps were asked for is there for its id alone; [`is_shown`] tells.
+    /// Sends the rows in chunks, each job followed by its steps. A step's row leaves out its job's id, and a job of
+    /// which only steps were asked for is there for its id alone; [`is_shown`] tells.
     pub fn run(&self, snapshot: &Snapshot, mut send: impl FnMut(Packed) -> Result<()>) -> Result<()> {
         let ids = Ids::new(&self.jobs);
         let holds_id = |slice: &&Slice| {

@@ -71,8 +71,10 @@ pub(super) fn insert(db: &Connection, import: i64, reading: &Reading) -> Result<
 
 fn read(db: &Connection, before: Timestamp, latest: &str, group: &str) -> Result<Vec<Reading>> {
     let sql = format!(
-        "SELECT day, filesystem, kind, owner, within, bytes, bytes_quota, bytes_limit, files, files_quota, files_limit, max({latest})
-         FROM storage WHERE day < ? GROUP BY filesystem, kind, owner, within {group} ORDER BY filesystem, kind, owner, within {group}"
+        "SELECT day, filesystem, kind, owner, within, bytes, bytes_quota, bytes_limit, files, files_quota, files_limit,
+                max({latest})
+         FROM storage WHERE day < ?
+         GROUP BY filesystem, kind, owner, within {group} ORDER BY filesystem, kind, owner, within {group}"
     );
     db::rows(db, &sql, [before], |row| {
         let amount = |at: usize| {

@@ -9,7 +9,7 @@ use crate::db::Connection;
 use crate::model::{Field, FieldSet, Period, Record, Result, Run, Summary, Tally, Timestamp, tres};
 use crate::site::Cluster;
 use crate::site::accounts::{AssociationKey, ROOT};
-use crate::store::select::Test;
+use crate::store::filter::Test;
 use crate::store::{Fold, Part, Snapshot};
 
 /// Which accounts get a row.

@@ -1,15 +1,19 @@
-//! A scan skips rows by their names before it asks whose each job is. It must skip none of the caller's.
+//! Whose jobs a caller sees.
 
 use std::sync::Arc;
 
-use coreyear::model::{Field, FieldSet};
+use coreyear::app::{App, Reply, Request, View};
+use coreyear::model::clock::Clock;
+use coreyear::model::{Cell, Field, FieldSet};
 use coreyear::site::caller::Groups;
 use coreyear::site::people::People;
-use coreyear::site::{Scope, Site};
+use coreyear::site::slurm_link::SlurmLink;
+use coreyear::site::{Caller, Power, Role, Scope, Site};
 use coreyear::store::Snapshot;
 
 use crate::support::TestSite;
 
+/// A scan skips rows by their names before it asks whose each job is. It must skip none of the caller's.
 #[test]
 fn a_pi_sees_their_own_jobs_and_those_that_they_pay_for_on_the_day() {
     let test = TestSite::new();
@@ -51,4 +55,27 @@ fn a_pi_sees_their_own_jobs_and_those_that_they_pay_for_on_the_day() {
     assert_eq!(seen_by("birch", true), [1, 4, 6]);
     assert_eq!(seen_by("guest", false), [2, 5, 6, 7]);
     assert_eq!(seen_by("nobody", false), [0; 0]);
+}
+
+#[test]
+fn private_jobs_stay_out_of_a_queue_that_is_shown_from_the_records() {
+    let test = TestSite::new();
+    test.load("JobID|User|State|Submit\n1|ann|PENDING|2025-03-03T08:00:00\n2|bob|PENDING|2025-03-03T08:00:00\n");
+    let seen_by = |role, private: &str| {
+        let mut site = Site::open(&test.data()).unwrap();
+        site.settings.clusters[0].slurm =
+            Some(SlurmLink { private_data: vec![private.to_owned()], ..SlurmLink::default() });
+        let (app, mut seen) = (App::new(site, Clock::System), Vec::new());
+        let mut keep_ids = |reply| {
+            let Reply::Table(table) = reply else { panic!("the queue is a table") };
+            seen.extend(table.rows.iter().map(|row| row[0].clone()));
+            Ok(())
+        };
+        app.handle(&Caller::named("ann", role, Power::Read), Request::View(View::Queue(None, None)), &mut keep_ids)
+            .unwrap();
+        seen
+    };
+    assert_eq!(seen_by(Role::User, "jobs"), ["1"].map(Cell::from));
+    assert_eq!(seen_by(Role::Analyst, "jobs"), ["1", "2"].map(Cell::from));
+    assert_eq!(seen_by(Role::User, "usage"), ["1", "2"].map(Cell::from));
 }

@@ -1,13 +1,14 @@
 //! sacct's options: which jobs, and which columns.
 
+use super::past_time;
 use crate::app::{About, Client, Reply, Request};
 use crate::compat::layout::name_and_width;
 use crate::compat::options::{Parsed, Spec, flag, optional, valued};
 use crate::model::sacct_column::{self, Column};
-use crate::model::time_spec::{self, Direction};
 use crate::model::units::{Unit, digits, parse_scaled};
 use crate::model::{Error, Field, FieldSet, JobId, Period, Result, Seconds, State, Timestamp, hostlist};
-use crate::store::select::{Selection, Test, Wanted};
+use crate::store::filter::Test;
+use crate::store::select::{Selection, Wanted};
 
 /// Those with no help are Slurm's, and are refused by name.
 pub const OPTIONS: &[Spec] = &[
@@ -66,11 +67,14 @@ pub const OPTIONS: &[Spec] = &[
 
 const DEFAULT_COLUMNS: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const BRIEF_COLUMNS: &str = "JobID,State,ExitCode";
-const LONG_COLUMNS: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,\
-MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,\
-ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,\
-MaxDiskWriteTask,AveDiskWrite,ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,\
-TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
+const LONG_COLUMNS: &str = "\
+    JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,\
+    AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,\
+    Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,\
+    MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,\
+    AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,\
+    TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,\
+    TRESUsageOutTot";
 
 pub struct Shown {
     pub column: &'static Column,
@@ -122,13 +126,7 @@ pub fn columns(parsed: &Parsed) -> Result<Vec<Shown>> {
 }
 
 fn window(about: &About, parsed: &Parsed) -> Result<Period> {
-    let time = |option| {
-        let read = |text| {
-            time_spec::parse(text, about.zone, about.now, Direction::Past)
-                .ok_or_else(|| Error::Worded(format!("Invalid time specification (pos=0): {text}")))
-        };
-        parsed.last(option).map(read).transpose()
-    };
+    let time = |option| parsed.last(option).map(|text| past_time(about, text)).transpose();
     let (given_start, given_end) = (time("starttime")?, time("endtime")?);
     let start = given_start.unwrap_or(match (parsed.has("jobs"), parsed.has("state")) {
         (true, _) => Timestamp::EPOCH,

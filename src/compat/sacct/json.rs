@@ -192,7 +192,11 @@ pub fn print(client: &Client, selection: Selection, style: &Style, arguments: &[
     let meta = json!({
         "plugin": { "type": "", "name": "", "data_parser": PARSER, "accounting_storage": "coreyear" },
         "command": (["sacct"].into_iter().chain(arguments.iter().map(String::as_str)).collect::<Vec<_>>()),
-        "slurm": { "version": { "major": version[0], "micro": version[2], "minor": version[1].trim_start_matches('0') }, "release": SLURM_VERSION, "cluster": selection.clusters.first() },
+        "slurm": {
+            "version": { "major": version[0], "micro": version[2], "minor": version[1].trim_start_matches('0') },
+            "release": SLURM_VERSION,
+            "cluster": selection.clusters.first(),
+        },
     });
     let (mut out, mut separator) = (BufWriter::with_capacity(1 << 16, io::stdout().lock()), "");
     write!(out, "{{\"jobs\": [")?;

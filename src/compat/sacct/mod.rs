@@ -8,9 +8,16 @@ use self::arguments::{OPTIONS, columns, selection};
 use self::values::{Style, Values};
 use super::layout::{self, Layout};
 use super::options::{self, Operands};
-use crate::app::{Client, Reply, Request};
-use crate::model::{Error, Field, FieldSet, Member, Packed, Record, Result, TaskSet, sacct_column};
+use crate::app::{About, Client, Reply, Request};
+use crate::model::time_spec::{self, Direction};
+use crate::model::{Error, Field, FieldSet, Member, Packed, Record, Result, TaskSet, Timestamp, sacct_column};
 use crate::store::select::{Selection, is_shown};
+
+/// A time as sacct, sshare and sreport take it.
+pub fn past_time(about: &About, text: &str) -> Result<Timestamp> {
+    time_spec::parse(text, about.zone, about.now, Direction::Past)
+        .ok_or_else(|| Error::Worded(format!("Invalid time specification (pos=0): {text}")))
+}
 
 /// Calls `visit` with each selected job and its steps.
 pub fn each_job(

@@ -6,8 +6,8 @@ mod reports;
 use self::page::{Page, TimeFormat};
 use super::layout::{self, Layout, begins};
 use super::options::{self, Operands, Spec, flag, valued};
+use super::sacct::past_time;
 use crate::app::{About, Client};
-use crate::model::time_spec::{self, Direction};
 use crate::model::{Error, Period, Result, Seconds, Timestamp};
 
 const USAGE: &str = "sreport [OPTIONS] REPORT [start=TIME] [end=TIME] [accounts=LIST] [users=LIST] [format=LIST] …
@@ -101,17 +101,11 @@ impl Conditions {
     }
 }
 
-/// Whole hours, each end rounded to the nearest; yesterday by default. An end in the future is now, and `to_the_present`
-/// keeps the hour that is under way.
+/// Whole hours, each end rounded to the nearest; yesterday by default. An end in the future is now, and
+/// `to_the_present` keeps the hour that is under way.
 fn period(about: &About, conditions: &Conditions, to_the_present: bool) -> Result<Period> {
     let zone = about.zone;
-    let time = |name| {
-        let read = |text| {
-            time_spec::parse(text, zone, about.now, Direction::Past)
-                .ok_or_else(|| Error::Worded(format!("Invalid time specification (pos=0): {text}")))
-        };
-        conditions.get(name).map(read).transpose()
-    };
+    let time = |name| conditions.get(name).map(|text| past_time(about, text)).transpose();
     let hour_before = |time: Timestamp| time - Seconds((time.0 + zone.offset_seconds(time)).rem_euclid(3_600));
     let nearest_hour = |time: Timestamp| hour_before(time + Seconds(30 * 60 + 30));
     let today = zone.date(about.now);

@@ -125,7 +125,7 @@ impl Page<'_> {
                 .iter()
                 .position(|column| column.0.iter().any(|known| begins(known, name)))
                 .ok_or_else(|| Error::Worded(format!(" Unknown field '{name}'")))?;
-            // Slurm sizes a column of times by its largest count of seconds, whatever the unit, and ignores a given width.
+            // Slurm sizes a column of times by its largest count of seconds, whatever the unit or the width given.
             let largest = rows
                 .iter()
                 .filter_map(|row| if let Value::Time(seconds, _) = row[index] { Some(seconds) } else { None })

@@ -1,15 +1,16 @@
 //! The five reports.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
 use super::page::{Column, Page, Value};
 use crate::app::{Reply, Report};
 use crate::model::units::digits;
 use crate::model::{Error, Field, Result, Summary, hostlist, tres};
 use crate::site::accounts::ROOT;
-use crate::store::select::Test;
+use crate::store::filter::Test;
 use crate::usage::by_association::Used;
-use crate::usage::sizes::{Query, Rows};
+use crate::usage::sizes::{Query, Rows, Sizes};
 use crate::usage::utilization::Utilization;
 
 const CLUSTER: Column = Column(&["Cluster"], "Cluster", Some(9));
@@ -208,42 +209,29 @@ fn size_query(page: &Page<'_>) -> Result<Query> {
     }
 }
 
+/// Each column's heading, and the sizes that it takes in.
+fn size_groups(page: &Page<'_>, clusters: &[(String, Sizes)]) -> Result<Vec<(String, Range<i64>)>> {
+    let (grouping, unit) = (page.conditions.list("grouping"), if page.tres.is_some() { "TRES" } else { "CPUs" });
+    if grouping.iter().any(|word| word.eq_ignore_ascii_case("individual")) {
+        let accounts = clusters.iter().flat_map(|(_, accounts)| accounts.values());
+        let sizes: BTreeSet<i64> = accounts.flat_map(BTreeMap::keys).copied().collect();
+        return Ok(sizes.into_iter().map(|size| (format!("{size} {unit}"), size..size.saturating_add(1))).collect());
+    }
+    let given: Vec<i64> = grouping.iter().map(|size| number("grouping", size)).collect::<Result<_>>()?;
+    let ends = if given.is_empty() { &DEFAULT_GROUPING[..] } else { &given };
+    let group = |(&from, &to): (&i64, &i64)| match to {
+        i64::MAX => (format!(">= {from} {unit}"), from..to),
+        _ => (format!("{from}-{} {unit}", to - 1), from..to),
+    };
+    Ok([&0].into_iter().chain(ends).zip(ends.iter().chain([&i64::MAX])).map(group).collect())
+}
+
 pub fn job_sizes(page: &mut Page<'_>) -> Result<()> {
     let (query, counts_jobs) = (size_query(page)?, page.conditions.get("printjobcount").is_some());
-    let ask = |cluster: &String| {
-        Ok((
-            cluster.clone(),
-            page.ask(cluster, Report::Sizes(query.clone()), |reply| {
-                if let Reply::Sizes(sizes) = reply { Some(sizes) } else { None }
-            })?,
-        ))
-    };
+    let pick = |reply| if let Reply::Sizes(sizes) = reply { Some(sizes) } else { None };
+    let ask = |cluster: &String| Ok((cluster.clone(), page.ask(cluster, Report::Sizes(query.clone()), pick)?));
     let clusters: Vec<_> = page.clusters.iter().map(ask).collect::<Result<_>>()?;
-    let (grouping, unit) = (page.conditions.list("grouping"), if page.tres.is_some() { "TRES" } else { "CPUs" });
-    let groups: Vec<(String, std::ops::Range<i64>)> =
-        if grouping.iter().any(|word| word.eq_ignore_ascii_case("individual")) {
-            let sizes: BTreeSet<i64> = clusters
-                .iter()
-                .flat_map(|(_, accounts)| accounts.values().flat_map(|sizes| sizes.keys().copied()))
-                .collect();
-            sizes.into_iter().map(|size| (format!("{size} {unit}"), size..size.saturating_add(1))).collect()
-        } else {
-            let ends: Vec<i64> = if grouping.is_empty() {
-                DEFAULT_GROUPING.into()
-            } else {
-                grouping.iter().map(|size| number("grouping", size)).collect::<Result<_>>()?
-            };
-            let ranges = [0].into_iter().chain(ends.clone()).zip(ends.into_iter().chain([i64::MAX]));
-            ranges
-                .map(|(from, to)| {
-                    (
-                        if to == i64::MAX { format!(">= {from} {unit}") } else { format!("{from}-{} {unit}", to - 1) },
-                        from..to,
-                    )
-                })
-                .collect()
-        };
-
+    let groups = size_groups(page, &clusters)?;
     let units = if counts_jobs {
         "Units are in number of jobs ran".to_owned()
     } else {
@@ -269,7 +257,7 @@ pub fn job_sizes(page: &mut Page<'_>) -> Result<()> {
             .chain([("% of cluster", 12)]),
     );
     for (cluster, accounts) in &clusters {
-        let amount = |sizes: &std::collections::BTreeMap<i64, [i64; 2]>, range: &std::ops::Range<i64>| {
+        let amount = |sizes: &BTreeMap<i64, [i64; 2]>, range: &Range<i64>| {
             sizes
                 .iter()
                 .filter(|(size, _)| range.contains(size))

@@ -36,6 +36,10 @@ pub(super) fn directory(site: &Path) -> PathBuf {
     site.join("store/samples")
 }
 
+fn subject_numbered(number: u8) -> Subject {
+    Subject::ALL[usize::from(number) % Subject::ALL.len()]
+}
+
 fn day_of(time: Timestamp) -> i64 {
     time.0.div_euclid(Seconds::DAY.0)
 }
@@ -62,7 +66,7 @@ impl SampleFile {
         db::rows(db, &sql, parameters, |row| {
             Ok(Self {
                 name: row.get(0)?,
-                subject: Subject::ALL[row.get::<_, u8>(1)? as usize % Subject::ALL.len()],
+                subject: subject_numbered(row.get(1)?),
                 cluster: row.get(2)?,
                 first: row.get(3)?,
                 last: row.get(4)?,
@@ -74,6 +78,14 @@ impl SampleFile {
                 thinned: row.get(10)?,
             })
         })
+    }
+
+    fn insert(&self, db: &Connection) -> Result<()> {
+        let Self { name, subject, cluster, first, last, first_node, last_node, points, hash, import, thinned } = self;
+        let subject = *subject as u8;
+        let row = params![name, subject, cluster, first, last, first_node, last_node, points, hash, import, thinned];
+        let sql = "INSERT INTO sample_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
+        Ok(db.prepare_cached(sql)?.execute(row).map(drop)?)
     }
 
     fn meeting(db: &Connection, cluster: &str, subject: Subject, period: Period) -> Result<Vec<Self>> {
@@ -132,8 +144,7 @@ pub(super) fn recent(
     let mut query = db.prepare("SELECT id, subject, cluster, node, track FROM recent_samples ORDER BY id")?;
     let (mut rows, mut tracks, mut last) = (query.query([])?, Vec::new(), 0);
     while let Some(row) = rows.next()? {
-        let (subject, cluster) =
-            (Subject::ALL[row.get::<_, u8>(1)? as usize % Subject::ALL.len()], row.get::<_, String>(2)?);
+        let (subject, cluster) = (subject_numbered(row.get(1)?), row.get::<_, String>(2)?);
         last = row.get(0)?;
         if wanted(subject, &cluster, &row.get::<_, String>(3)?) {
             tracks.push((cluster, serde_json::from_str(&row.get::<_, String>(4)?)?));

@@ -1,4 +1,4 @@
-//! How samples reach files, and how small and old files are rewritten. A sample that is there already is not written again.
+//! How samples reach files, and how small and old files are rewritten. No sample is written twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -32,36 +32,7 @@ pub struct Written {
 impl Written {
     /// Call it in the commit's transaction.
     pub fn record(&self, db: &Connection) -> Result<()> {
-        for file in &self.added {
-            let SampleFile {
-                name,
-                subject,
-                cluster,
-                first,
-                last,
-                first_node,
-                last_node,
-                points,
-                hash,
-                import,
-                thinned,
-            } = file;
-            let row = params![
-                name,
-                *subject as u8,
-                cluster,
-                first,
-                last,
-                first_node,
-                last_node,
-                points,
-                hash,
-                import,
-                thinned
-            ];
-            db.prepare_cached("INSERT INTO sample_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?
-                .execute(row)?;
-        }
+        self.added.iter().try_for_each(|file| file.insert(db))?;
         let (generation, sql) = (catalogue::generation(db)?, "UPDATE sample_files SET retired = ? WHERE name = ?");
         self.replaced
             .iter()
