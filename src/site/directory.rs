@@ -135,7 +135,7 @@ pub fn private_directory(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    private_directory(parent_of(path))?;
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), private_directory)?;
     match DirBuilder::new().mode(0o700).create(path) {
         Err(_) if path.is_dir() => Ok(()),
         made => {
