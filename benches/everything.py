@@ -141,6 +141,9 @@ def served(site: Site, service: Service, feature: Feature, token: str) -> list[T
     timings: list[Timing | None] = []
     for is_offered, run in runs:
         service.forget_peak()
+        if is_offered:
+            # This makes the kept sums.
+            run()
         timings.append(settled(run) if is_offered else None)
     return timings
 

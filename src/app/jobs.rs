@@ -1,5 +1,6 @@
 //! Searching for jobs, and everything about one.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{App, Reply, Sink};
@@ -64,12 +65,12 @@ impl App {
         let examiner = Examiner::new(&cluster, zone, self.clock.now());
         let fields =
             examiner.fields().with(waits::FIELDS).with(FieldSet::of(&[JobId, JobName, User, Account, ReqCpus]));
-        let row = |job: Record| {
-            let case = examiner.case(&job, None).unwrap_or_default();
+        let row = |job: &Record| {
+            let case = examiner.case(job, None).unwrap_or_default();
             let names = [JobId, JobName, User, Account, Partition, State].map(|field| Cell::from(job.text(field)));
             let figures = row![
                 job.time(Submit).map(|time| zone.format(time)),
-                waits::wait_of(&job).map(|wait| wait.0),
+                waits::wait_of(job).map(|wait| wait.0),
                 case.seconds.0,
                 case.asked.cpus.or(job.number(ReqCpus)),
                 job.number(Gpus),
@@ -82,7 +83,12 @@ impl App {
         };
         let own = Snapshot::open(&self.site, db, self.scope(db, caller)?)?;
         search.selection(&cluster.name, fields).run(&own, |jobs| {
-            reply(Reply::Table(Table { rows: jobs.records().map(row).collect(), ..Table::new(COLUMNS.split(' ')) }))
+            let unpacked = |job: &mut Record, index| {
+                job.unpack(jobs.row(index));
+                row(job)
+            };
+            let rows = (0..jobs.len()).into_par_iter().with_min_len(512).map_init(Record::default, unpacked).collect();
+            reply(Reply::Table(Table { rows, ..Table::new(COLUMNS.split(' ')) }))
         })
     }
 

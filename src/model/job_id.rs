@@ -64,6 +64,16 @@ impl JobId {
         Some((Self { number: JobNumber(digits(number)?), member }, step))
     }
 
+    /// The ids of a list, where a comma inside brackets is part of an id.
+    pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+        let mut inside = false;
+        let between = move |c: char| {
+            inside = c == '[' || inside && c != ']';
+            c == ',' && !inside
+        };
+        list.split(between).filter(|id| !id.is_empty())
+    }
+
     pub fn push_to(&self, out: &mut String) {
         push_number(out, self.number.0);
         match &self.member {

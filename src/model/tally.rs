@@ -88,7 +88,17 @@ impl<V: Default> Tally<V> {
 impl<V> Tally<V> {
     /// In order of key.
     pub fn sorted(&self) -> Vec<(Vec<&str>, &V)> {
-        let mut entries: Vec<(&String, &usize)> = self.positions.iter().collect();
+        self.sorted_where(|_| true)
+    }
+
+    pub fn sorted_where(&self, is_wanted: impl Fn(&[&str]) -> bool) -> Vec<(Vec<&str>, &V)> {
+        let mut names = Vec::new();
+        let wanted = self.positions.iter().filter(|(key, _)| {
+            names.clear();
+            names.extend(key.split_terminator(SEPARATOR));
+            is_wanted(&names)
+        });
+        let mut entries: Vec<(&String, &usize)> = wanted.collect();
         entries.sort_unstable();
         entries
             .into_iter()

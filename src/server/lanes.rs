@@ -32,6 +32,7 @@ pub fn of_command(request: &Request) -> Option<&'static Semaphore> {
         | Shares { .. }
         | ExplainShare { .. }
         | Awards { .. }
+        | View(_)
         | Monthly(_) => Some(&SCANS),
         Sql { .. } => Some(&QUERIES),
         Replay(_) | Backtest { .. } => Some(&REPLAYS),

@@ -207,7 +207,7 @@ pub fn by_keys(
             calendar,
             running_until: query.running_until,
         };
-        for (names, totals) in snapshot.fold(&slices, &count)?.sorted() {
+        let value = |names: &[&str], key: &Key| {
             let field = |wanted: Field| {
                 fields
                     .iter()
@@ -216,7 +216,7 @@ pub fn by_keys(
                     .unwrap_or_default()
             };
             let day = || names[0].parse::<NaiveDate>().ok();
-            let value = |key: &Key| match key {
+            match key {
                 Key::User => field(Field::User).to_owned(),
                 Key::Account => field(Field::Account).to_owned(),
                 Key::Partition => field(Field::Partition).to_owned(),
@@ -233,10 +233,11 @@ pub fn by_keys(
                 Key::AwardYear => day()
                     .map(|day| (day.year() - i32::from(day.month() < cluster.measures.award_first_month)).to_string())
                     .unwrap_or_default(),
-            };
-            if query.only.iter().all(|(key, wanted)| wanted.contains(&value(key))) {
-                groups.entry(query.by.iter().map(value).collect()).or_default().absorb(totals.clone());
             }
+        };
+        let is_wanted = |names: &[&str]| query.only.iter().all(|(key, wanted)| wanted.contains(&value(names, key)));
+        for (names, totals) in snapshot.fold(&slices, &count)?.sorted_where(is_wanted) {
+            groups.entry(query.by.iter().map(|key| value(&names, key)).collect()).or_default().absorb(totals.clone());
         }
     }
     Ok(groups)

@@ -194,13 +194,3 @@ fn null(text: &str) -> String {
 fn date_line(moment: Moment) -> String {
     format!("{}\n", moment.zone.local(moment.now).format("%a %b %d %H:%M:%S %Y"))
 }
-
-/// The ids of a list, where a comma inside brackets is part of an id.
-fn split_ids(list: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
-    let between = move |c: char| {
-        inside = c == '[' || inside && c != ']';
-        c == ',' && !inside
-    };
-    list.split(between).filter(|id| !id.is_empty())
-}

@@ -54,7 +54,7 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
         .filter(|signal| *signal != KILL)
         .map_or(Action::Control(Control::Cancel), |signal| Action::Signal(signal, reach));
     let (mut filter, mut steps) = (super::filter("scancel", &parsed)?, Vec::new());
-    for text in parsed.operands.iter().flat_map(|list| super::split_ids(list)) {
+    for text in parsed.operands.iter().flat_map(|list| JobId::split_list(list)) {
         let reach =
             |step: &str| if step == "batch" { Some(Reach::BatchShell) } else { step.parse().ok().map(Reach::Step) };
         match JobId::parse_with_step(text).map(|(id, step)| (id, step.map(reach))) {

@@ -149,24 +149,13 @@ fn window(about: &About, parsed: &Parsed) -> Result<Period> {
 
 /// `1,2_[3,5],4.batch`: a comma between brackets belongs to its item.
 fn jobs(parsed: &Parsed) -> Result<Vec<Wanted>> {
-    let mut in_brackets = false;
-    let mut between_items = |c: char| {
-        in_brackets = c == '[' || in_brackets && c != ']';
-        c == ',' && !in_brackets
-    };
-    let lists = parsed
-        .options
-        .iter()
-        .filter(|(name, _)| *name == "jobs")
-        .map(|(_, list)| list.as_str())
-        .collect::<Vec<_>>()
-        .join(",");
+    let lists = parsed.options.iter().filter(|(name, _)| *name == "jobs");
     let wanted = |item: &str| {
         let (id, step) = JobId::parse_with_step(item.trim())
             .ok_or_else(|| refuse("fatal", format!("Bad job/step specified: {item}")))?;
         Ok(Wanted { id, step: step.map(str::to_owned) })
     };
-    lists.split(&mut between_items).filter(|item| !item.is_empty()).map(wanted).collect()
+    lists.flat_map(|(_, list)| JobId::split_list(list)).map(wanted).collect()
 }
 
 /// A test on names or numeric ids. A name that neither this machine nor the site knows is a mistake.

@@ -1,12 +1,13 @@
 //! The sections of a monthly report.
 
 use super::facts::Facts;
-use super::words::{change, hours, one_line, pace_line, percent, resource, within};
+use super::words::{change, hours, one_line, pace_line, resource, within};
 use super::{Bar, MONTHS_SHOWN, Monthly, Report, Section};
 use crate::billing::Month;
 use crate::efficiency::advice;
 use crate::efficiency::sums::{Blame, Family};
 use crate::model::Bytes;
+use crate::model::units::percent;
 use crate::model::units::{figure, grouped, size_in_words};
 use crate::store::storage::Reading;
 

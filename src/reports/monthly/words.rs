@@ -2,16 +2,12 @@
 
 use super::Monthly;
 use crate::efficiency::cost::Cost;
-use crate::model::units::{figure, grouped, in_words};
+use crate::model::units::{figure, grouped, in_words, percent};
 use crate::model::{Money, Seconds};
 use crate::usage::awards::{Progress, Standing};
 
 pub(super) fn hours(seconds: Option<f64>) -> f64 {
     seconds.unwrap_or(0.0) / 3_600.0
-}
-
-pub(super) fn percent(part: f64) -> String {
-    format!("{:.0} %", 100.0 * part)
 }
 
 /// Names come from rosters and jobs, and must not break a row.

@@ -58,7 +58,10 @@ pub fn run(client: &Client, arguments: &[String]) -> Result<u8> {
 fn act<'a>(client: &Client, lists: impl Iterator<Item = &'a str>, control: Control) -> Result<u8> {
     let id =
         |text| super::job_id(text).ok_or_else(|| Error::Worded(format!("Invalid job id specified for job {text}")));
-    let filter = Filter { ids: lists.flat_map(super::split_ids).map(id).collect::<Result<_>>()?, ..Filter::default() };
+    let filter = Filter {
+        ids: lists.flat_map(crate::model::JobId::split_list).map(id).collect::<Result<_>>()?,
+        ..Filter::default()
+    };
     if filter.ids.is_empty() {
         return fail(1, "No job ID specified");
     }
