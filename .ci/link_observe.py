@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 from expectations import expect, expect_in
@@ -105,6 +106,8 @@ def check_workload(site: Site) -> None:
     site.stop(signal.SIGKILL)
     (site.scratch / "second").touch()
     wait("the requeued job waits", lambda: state(requeued) == "PENDING")
+    # The nodes refuse a launch in the second in which the last run was ended.
+    time.sleep(2)
     slurm(f"scontrol update JobId={requeued} StartTime=now")
     site.submit("bob", "-N2", "srun true")
     expect("without the service, squeue is Slurm's", site.ours(f"squeue -h -t all -j {held} -o %u", "bob"), "dave\n")

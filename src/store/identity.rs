@@ -2,6 +2,7 @@
 
 use super::merge::Rank;
 use crate::model::record::Source;
+use crate::model::units::MICROS;
 use crate::model::{Field, Phase, Record, State};
 
 const CLOCK_CHANGE_SECONDS: i64 = 3_600;
@@ -19,6 +20,8 @@ pub struct Marks {
     from_log: bool,
     sibling: Option<i64>,
     hour_guessed: bool,
+    /// A step that took no time, rather than one that `sacct -T` cut to none.
+    is_instant_step: bool,
 }
 
 /// How surely two rows are one run.
@@ -46,6 +49,10 @@ impl Marks {
             phase,
             sibling: row.number(Field::Sibling),
             hour_guessed: row.has(Field::HourGuessed),
+            is_instant_step: row.is_step()
+                && row.has(Field::Start)
+                && row.number(Field::Start) == row.number(Field::End)
+                && row.number(Field::TotalCpu).unwrap_or(0) < MICROS,
             from_log: row.source() == Source::Completion,
         }
     }
@@ -86,6 +93,8 @@ impl Marks {
         if ends == Some(true) {
             // A job that is requeued and cancelled within a second leaves two rows with one end.
             let apart = submits == Some(false) && starts != Some(true) && !self.from_log && !row.from_log;
+            // Steps have no submit times to tell them apart by.
+            let apart = apart || starts == Some(false) && (self.is_instant_step || row.is_instant_step);
             return (!apart).then_some(Likeness::SameTime);
         }
         if both_finished && self.is_blurred_in(row) {

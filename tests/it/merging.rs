@@ -357,3 +357,18 @@ fn a_finished_row_with_no_end_gives_way_to_one_with_its_end() {
         assert_eq!(site.cpu_hours(), 2.0);
     }
 }
+
+#[test]
+fn a_rerun_that_fails_in_the_second_that_the_last_run_ended_keeps_its_steps() {
+    let site = TestSite::new();
+    let rows = [
+        ("14", "REQUEUED", 43, 44),
+        ("14.batch", "CANCELLED", 44, 44),
+        ("14", "FAILED", 47, 47),
+        ("14.batch", "CANCELLED", 47, 47),
+    ];
+    let at = |second| format!("2025-03-03T08:00:{second}");
+    let row = |(id, state, submit, start)| format!("{id}|{state}|{}|{}|{}|2\n", at(submit), at(start), at(47));
+    site.load(format!("JobID|State|Submit|Start|End|NCPUS\n{}", rows.map(row).concat()));
+    assert_eq!(site.run("sacct -DnP -j 14 -o JobID,ElapsedRaw"), "14|3\n14.batch|3\n14|0\n14.batch|0\n");
+}
