@@ -69,7 +69,7 @@ impl<'a> Meter<'a> {
         } else {
             Vec::new()
         };
-        let calendar = Calendar::new(zone, &slices, false, RateCard(&settings.rates).change_days());
+        let calendar = Calendar::new(zone, &slices, None, false, RateCard(&settings.rates).change_days());
         Self { cluster, settings, scale: Scale::new(cluster, zone), calendar, period, slices, snapshot }
     }
 

@@ -1,6 +1,8 @@
 //! How much of each award has been used, and where that is heading.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::{BTreeSet, HashMap};
+
+use chrono::{Datelike, NaiveDate};
 
 use super::totals::{self, Key, Query, Totals, in_years};
 use crate::db::Connection;
@@ -84,6 +86,31 @@ fn progress(
         .collect()
 }
 
+/// In one pass for all the awards: by month if none begins or ends within one, and else by day. Each has its first day.
+fn used_by_account(
+    snapshot: &Snapshot,
+    cluster: &Cluster,
+    awards: &[Award],
+    now: Timestamp,
+) -> Result<HashMap<String, Vec<(NaiveDate, Totals)>>> {
+    let (edges, mut used) = (|| awards.iter().flat_map(|award| [award.start, award.end]), HashMap::<_, Vec<_>>::new());
+    let Some((first, last)) = edges().min().zip(edges().max()) else { return Ok(used) };
+    let (grain, rest_of_date) = if edges().all(|day| day.day() == 1) { (Key::Month, "-01") } else { (Key::Day, "") };
+    let [from, to] = [first, last].map(|day| snapshot.zone().midnight(day));
+    let query = Query {
+        by: vec![Key::Account, grain],
+        from: Some(from),
+        to: Some(to.min(now + Seconds(1)).max(from)),
+        running_until: Some(now),
+        only: Vec::new(),
+    };
+    for (keys, totals) in totals::by_keys(snapshot, std::slice::from_ref(cluster), &People::default(), &query)? {
+        let Ok([account, when]) = <[String; 2]>::try_from(keys) else { continue };
+        used.entry(account).or_default().extend((when + rest_of_date).parse().ok().map(|day| (day, totals)));
+    }
+    Ok(used)
+}
+
 /// The awards must be the cluster's. Nothing after `now` counts, and running jobs count up to it.
 pub fn standings(
     snapshot: &Snapshot,
@@ -97,44 +124,34 @@ pub fn standings(
         .filter(|one| !one.key.is_user())
         .map(|one| (one.key.account, one.parent))
         .collect();
-    let (stored, mut by_period) = (storage::latest(db)?, HashMap::new());
-    let standing = |award: Award| {
-        let period = award.period(snapshot.zone());
-        let used = match by_period.entry(period) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let query = Query {
-                    by: vec![Key::Account],
-                    from: Some(period.start),
-                    to: Some(period.end.min(now + Seconds(1)).max(period.start)),
-                    running_until: Some(now),
-                    only: Vec::new(),
-                };
-                place.insert(totals::by_keys(snapshot, std::slice::from_ref(cluster), &People::default(), &query)?)
+    let (stored, used) = (storage::latest(db)?, used_by_account(snapshot, cluster, &awards, now)?);
+    // Each account, under every name by which an award could cover it.
+    let mut covered = HashMap::<&str, BTreeSet<&String>>::new();
+    for account in parents.keys().chain(used.keys()) {
+        for above in std::iter::successors(Some(account), |below| parents.get(*below)).take(parents.len() + 1) {
+            for name in [above, accounts::bare_name(above)] {
+                covered.entry(name).or_default().insert(account);
             }
-        };
-        let covered = |account: &&String| {
-            std::iter::successors(Some(*account), |below| parents.get(*below))
-                .take(parents.len() + 1)
-                .any(|one| award.covers(one))
-        };
+        }
+    }
+    let standing = |award: Award| {
+        let (period, days) = (award.period(snapshot.zone()), award.start..award.end);
         let own = ["", "_cpu", "_gpu"].map(|suffix| format!("{}{suffix}", award.account));
-        let mut accounts: Vec<String> =
-            parents.keys().chain(used.keys().flatten()).chain(&own).filter(covered).cloned().collect();
-        accounts.sort();
-        accounts.dedup();
+        let below = covered.get(award.account.as_str()).into_iter().flatten().copied();
+        let accounts =
+            Vec::from_iter(BTreeSet::from_iter(own.iter().filter(|own| award.covers(own)).chain(below).cloned()));
         // The cores that come with GPUs are part of the GPUs' award.
         let (mut all, mut of_cores) = (Totals::zero(), Totals::zero());
-        for (account, totals) in
-            accounts.iter().filter_map(|account| Some((account, used.get(std::slice::from_ref(account))?)))
-        {
-            all.absorb(totals.clone());
-            if !account.ends_with("_gpu") || award.account == *account {
-                of_cores.absorb(totals.clone());
+        for (account, pieces) in accounts.iter().filter_map(|account| used.get_key_value(account)) {
+            for (_, totals) in pieces.iter().filter(|(day, _)| days.contains(day)) {
+                all.absorb(totals.clone());
+                if !account.ends_with("_gpu") || award.account == *account {
+                    of_cores.absorb(totals.clone());
+                }
             }
         }
         let resources = progress(&award, period, now, [&all, &of_cores], &stored);
-        Ok(Standing { award, accounts, core_years: in_years(of_cores.cores), resources })
+        Standing { award, accounts, core_years: in_years(of_cores.cores), resources }
     };
-    awards.into_iter().map(standing).collect()
+    Ok(awards.into_iter().map(standing).collect())
 }

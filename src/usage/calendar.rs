@@ -20,14 +20,21 @@ pub struct Piece<'a> {
 }
 
 impl Calendar {
-    /// Covers all the jobs of the slices, by day or by month, and is also cut at each of `cuts`.
-    pub fn new(zone: Zone, slices: &[&Slice], by_day: bool, cuts: impl IntoIterator<Item = NaiveDate>) -> Self {
+    /// Covers all the jobs of the slices and any time up to `until`, by day or by month. It is also cut at each of `cuts`.
+    pub fn new(
+        zone: Zone,
+        slices: &[&Slice],
+        until: Option<Timestamp>,
+        by_day: bool,
+        cuts: impl IntoIterator<Item = NaiveDate>,
+    ) -> Self {
         let times = || slices.iter().map(|slice| slice.part.times).filter(|times| times.first <= times.last);
         let Some((first, last)) = times().map(|times| times.first).min().zip(times().map(|times| times.last).max())
         else {
             return Self::default();
         };
-        let [first, last] = [first, last].map(|time| zone.date(Timestamp(time)));
+        let [first, last] =
+            [first, until.map_or(last, |until| until.0.max(last))].map(|time| zone.date(Timestamp(time)));
         let next = |day: &NaiveDate| if by_day { day.succ_opt() } else { day.checked_add_months(Months::new(1)) };
         let mut days: Vec<NaiveDate> =
             std::iter::successors(if by_day { Some(first) } else { first.with_day(1) }, next)

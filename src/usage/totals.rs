@@ -195,7 +195,8 @@ pub fn by_keys(
     let mut groups = BTreeMap::<Vec<String>, Totals>::new();
     for cluster in clusters {
         let slices = snapshot.slices(&cluster.name, period);
-        let calendar = by_day.map(|by_day| Calendar::new(zone, &slices, by_day, [])).unwrap_or_default();
+        let calendar =
+            by_day.map(|by_day| Calendar::new(zone, &slices, query.running_until, by_day, [])).unwrap_or_default();
         let count = Count {
             cluster,
             zone,

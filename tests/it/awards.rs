@@ -66,3 +66,23 @@ fn a_real_table_of_awards_and_a_real_list_of_names_load() {
     assert_eq!(cells(&site, "members list", "username"), Vec::from_iter(logins));
     assert!(cells(&site, "members list", "username name").contains(&"grehe Grey Heron".to_owned()));
 }
+
+#[test]
+fn awards_of_different_days_each_get_their_own_and_a_running_job_counts_on_its_days() {
+    let mut site = TestSite::new();
+    site.now = Some("2025-04-03T00:00:00Z".to_owned());
+    // 365 CPUs are a core-year a day. The second job was last seen running on 31 March.
+    site.load(
+        "JobID|Account|State|Start|End|Elapsed|Timelimit|NCPUS\n\
+         1|a|COMPLETED|2025-03-01T00:00:00|2025-03-21T00:00:00|20-00:00:00|30-00:00:00|365\n\
+         2|b|RUNNING|2025-03-30T00:00:00|Unknown|1-00:00:00|30-00:00:00|365\n",
+    );
+    let used = |awards: &str| {
+        site.write("awards.csv", format!("account,start,end,core_years\n{awards}"));
+        site.run("allocations import awards.csv");
+        let rows = site.json("allocations list");
+        Vec::from_iter(rows.iter().map(|row| row["used_core_years"].as_f64().unwrap().round() as i64))
+    };
+    assert_eq!(used("b,2025-01-01,2025-04-01,9\nb,2025-04-01,2026-04-01,9\n"), [2, 2]);
+    assert_eq!(used("a,2025-03-05,2025-03-08,9\na,2025-03-16,2025-06-16,9\n"), [2, 3, 5, 2]);
+}
