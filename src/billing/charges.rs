@@ -132,12 +132,34 @@ impl Sources<'_> {
         Ok(())
     }
 
-    fn uses(&self, through: Month, charges: &mut Vec<Charge>) -> Result<()> {
+    fn measured(&self, through: Month) -> Result<Vec<Use>> {
         let (start, mut uses) = (self.start()?, Vec::new());
         for cluster in self.clusters {
             uses.extend(Meter::new(self.snapshot, cluster, &self.settings.billing, start).totals()?);
         }
         self.each_stored(through, |_, used| uses.push(used))?;
+        Ok(uses)
+    }
+
+    /// The rates that have begun, name something, and have never applied, as one with a misspelled name never will.
+    pub fn idle_rates(&self, today: NaiveDate) -> Result<Vec<String>> {
+        let (card, start) = (self.card(), self.start()?);
+        let may_be_idle = |index: &usize| {
+            let rate = &card.0[*index];
+            rate.selectors().iter().any(Option::is_some)
+                && rate.from <= Some(today)
+                && rate.until.is_none_or(|until| start < until)
+        };
+        let mut idle: Vec<usize> = (0..card.0.len()).filter(may_be_idle).collect();
+        if !idle.is_empty() {
+            let uses = self.measured(Month::of(today))?;
+            idle.retain(|index| !uses.iter().any(|used| used.rate == *index));
+        }
+        Ok(idle.into_iter().map(|index| card.name(index)).collect())
+    }
+
+    fn uses(&self, through: Month, charges: &mut Vec<Charge>) -> Result<()> {
+        let (start, uses) = (self.start()?, self.measured(through)?);
         let mut sums = BTreeMap::<(Month, usize), BTreeMap<&str, i128>>::new();
         for used in uses.iter().filter(|used| used.month <= through) {
             *sums.entry((used.month, used.rate)).or_default().entry(self.payer(used)).or_default() += used.quantity;

@@ -347,3 +347,19 @@ fn a_price_reaches_back_into_invoiced_days_only_when_staff_say_so() {
     assert_eq!(cells(&site, "invoice issue --reprice", "invoice total"), ["CN-000001 -120.00"]);
     assert!(site.json("invoice issue").is_empty());
 }
+
+#[test]
+fn a_rate_that_has_never_applied_is_named() {
+    let mut site = TestSite::new();
+    site.now = Some("2025-04-01T00:00:00Z".to_owned());
+    let rate = |partition| format!("[[billing.rate]]\nper = 'core-hour'\nprice = '1'\npartition = '{partition}'\n");
+    site.edit_settings(|text| {
+        text.replace("# start = \"2026-09-01\"", "start = \"2025-01-01\"") + &rate("cpu") + &rate("gpuu")
+    });
+    let job = |id, partition| format!("{id}|ua|def-pa|{partition}|2025-03-03T08:00:00|2025-03-03T09:00:00|2\n");
+    site.load(format!("JobID|User|Account|Partition|Start|End|NCPUS\n{}{}", job(1, "cpu"), job(2, "gpu")));
+    for line in ["invoice charges", "invoice draft"] {
+        let notes = site.fails(line, 0);
+        assert!(notes.contains("partition gpuu; check") && !notes.contains("partition cpu"), "{notes}");
+    }
+}

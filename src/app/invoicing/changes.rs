@@ -79,7 +79,9 @@ impl Desk<'_> {
 
     pub(super) fn change(&mut self, request: InvoiceRequest) -> Result<()> {
         match request {
-            InvoiceRequest::Draft { month, through } => self.draft(month, through),
+            InvoiceRequest::Draft { month, through } => {
+                self.draft(month, through).and_then(|()| self.note_idle_rates())
+            }
             InvoiceRequest::Approve { invoices, on_paper } => self.approve(&invoices, on_paper.as_deref()),
             InvoiceRequest::Query { invoice, line, question } => self.query(&self.find(&invoice)?, line, &question),
             InvoiceRequest::Answer { invoice, line, answer } => self.answer(&self.find(&invoice)?, line, &answer),

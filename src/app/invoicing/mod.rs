@@ -128,6 +128,15 @@ impl Desk<'_> {
         self.replies.push(Reply::Note(note));
     }
 
+    fn note_idle_rates(&mut self) -> Result<()> {
+        for rate in self.sources.idle_rates(self.today())? {
+            self.note(format!(
+                "warning: nothing has been charged at the rate for {rate}; check its names in coreyear.toml"
+            ));
+        }
+        Ok(())
+    }
+
     fn read(&mut self, request: InvoiceRequest) -> Result<()> {
         let Sources { db, settings, people, .. } = self.sources;
         let reply = match request {
@@ -175,6 +184,7 @@ impl Desk<'_> {
             InvoiceRequest::Journal { from, to } => Reply::Table(ledger::journal(db, from, to)?),
             InvoiceRequest::Charges { through } => {
                 let charges = self.sources.charges(through.unwrap_or(Month::of(self.today())))?;
+                self.note_idle_rates()?;
                 let rows = charges
                     .into_iter()
                     .map(|charge| {
