@@ -46,6 +46,7 @@ class Feature(NamedTuple):
 
 FEATURES = (
     Feature("A job and its steps", "sacct -j {job}", "jobs?search={job}&" + PERIOD, "/jobs?search={job}&" + PERIOD),
+    Feature("Its whole array", "sacct -j {array}"),
     Feature("A job's efficiency", "seff {job}", "jobs/{job}", "/jobs/{job}"),
     Feature(
         "The busiest user's month",
@@ -96,7 +97,8 @@ def subjects(site: Site) -> dict[str, str]:
     )
     found |= row(f"SELECT max(job_id) AS job FROM jobs WHERE {month}")
     found |= row("SELECT job_id AS job FROM steps WHERE job_id < '2' GROUP BY 1 HAVING count(*) > 1000 LIMIT 1")
-    found["pi"] = found["account"].partition("-")[2] or found["user"]
+    found["array"] = found["job"].partition("_")[0]
+    found["pi"] = found["account"].partition("-")[2] or found["account"]
     return found | {"first": str(first), "after": str(after), "month": f"{first:%Y-%m}", "year": str(first.year)}
 
 
@@ -131,10 +133,9 @@ def load(site: Site, files: list[Path], *, with_peer: bool) -> Timing:
     return whole
 
 
-def served(site: Site, service: Service, feature: Feature, token: str) -> list[Timing | None]:
-    remote = service.environment(token)
+def served(service: Service, feature: Feature, token: str) -> list[Timing | None]:
     runs: list[tuple[object, Callable[[], Timing]]] = [
-        (feature.is_served, lambda: Timing(site.run(feature.command, remote).seconds, service.peak_mib())),
+        (feature.is_served, partial(service.run, token, feature.command)),
         (feature.api, partial(service.ask, token, f"/api/v1/{feature.api}", feature.body)),
         (feature.page, partial(service.ask, token, feature.page)),
     ]
@@ -150,7 +151,7 @@ def served(site: Site, service: Service, feature: Feature, token: str) -> list[T
 
 def measure(site: Site, *, with_peers: bool) -> dict[str, Timing]:
     found = subjects(site)
-    tokens = enrol(site, found["user"], found["pi"])
+    tokens = enrol(site, [found["user"], found["pi"]])
     site.start_billing(found["first"])
     features = [feature.about(found) for feature in FEATURES]
     files = [row["jobs"] for row in json.loads(site.text("files --output json"))]
@@ -160,7 +161,7 @@ def measure(site: Site, *, with_peers: bool) -> dict[str, Timing]:
     print("| Feature | First run | Directory | Service | API | Page | DuckDB, times as long |\n|---" + "|--:" * 6 + "|")
     with site.serving() as service:
         for feature, (first, later), peer in zip(features, direct, peers, strict=True):
-            cells = " | ".join(map(cell, (first, later, *served(site, service, feature, tokens[feature.who]))))
+            cells = " | ".join(map(cell, (first, later, *served(service, feature, tokens[feature.who]))))
             print(f"| {feature.name} | {cells} | {f'{peer.seconds / later.seconds:.1f}' if peer else ''} |", flush=True)
     return {feature.name: later for feature, (_, later) in zip(features, direct, strict=True)}
 

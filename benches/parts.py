@@ -68,8 +68,8 @@ def trace_name(trace: Path) -> str:
 
 
 class Service:
-    def __init__(self, port: int, pid: int) -> None:
-        self.port, self.process = port, Path(f"/proc/{pid}")
+    def __init__(self, binary: str, port: int, pid: int) -> None:
+        self.binary, self.port, self.process = binary, port, Path(f"/proc/{pid}")
 
     def status(self, token: str, path: str, body: str | None = None) -> str:
         """The status of a GET, or of a POST of the body, or the kind of failure."""
@@ -91,9 +91,19 @@ class Service:
             sys.exit(f"{path} gave {status}")
         return Timing(time.perf_counter() - began, self.peak_mib())
 
-    def environment(self, token: str) -> dict[str, str]:
-        """For a command that is to go through the service."""
-        return os.environ | {"COREYEAR_SERVER": f"http://127.0.0.1:{self.port}", "COREYEAR_TOKEN": token}
+    def command(self, token: str, line: str) -> tuple[list[str], dict[str, str]]:
+        """Its words and its environment. They name no directory, which would be opened in the service's place."""
+        server = {"COREYEAR_SERVER": f"http://127.0.0.1:{self.port}", "COREYEAR_TOKEN": token}
+        return [self.binary, *shlex.split(line)], server
+
+    def run(self, token: str, line: str) -> Timing:
+        words, environment = self.command(token, line)
+        return Timing(once(words, Path("served"), environment).seconds, self.peak_mib())
+
+    def exit_status(self, token: str, line: str) -> int:
+        words, environment = self.command(token, line)
+        null = subprocess.DEVNULL
+        return subprocess.run(words, env=environment, stdout=null, stderr=null, check=False).returncode
 
     def cpu_ticks(self) -> int:
         return sum(map(int, (self.process / "stat").read_text().rpartition(")")[2].split()[11:13]))
@@ -116,10 +126,10 @@ class Service:
 class Site:
     def __init__(self, binary: str, scratch: Path) -> None:
         self.data, self.output = scratch / "data", scratch / "ours"
-        self.command = [binary, "--data", str(self.data)]
+        self.binary, self.command = binary, [binary, "--data", str(self.data)]
 
-    def run(self, line: str, environment: dict[str, str] | None = None) -> Timing:
-        return once([*self.command, *shlex.split(line)], self.output, environment)
+    def run(self, line: str) -> Timing:
+        return once([*self.command, *shlex.split(line)], self.output)
 
     def text(self, line: str) -> str:
         self.run(line)
@@ -160,7 +170,9 @@ class Site:
                     if process.poll() is not None:
                         sys.exit(log.read_text())
                     time.sleep(0.05)
-                service = Service(int(found[1]), process.pid)
+                service = Service(self.binary, int(found[1]), process.pid)
+                if service.exit_status("wrong", "usage") == 0:
+                    sys.exit("a command with a wrong token succeeded, so it did not go through the service")
                 service.wait_until_quiet()
                 yield service
             finally:

@@ -9,9 +9,7 @@ import itertools
 import os
 import pwd
 import re
-import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -77,7 +75,7 @@ def fill(site: Site, jobs: int) -> Tokens:
     Path("slurm.conf").write_text(SLURM_CONF.format(nodes=256, gpu_nodes=65) + BENCH_NODE)
     site.load_afresh(generated(site, 7, jobs)[0], "--slurm-conf slurm.conf")
     site.edit_settings({"pretend_nodes = false": "pretend_nodes = true"})
-    tokens = enrol(site, USER, PI)
+    tokens = enrol(site, [USER, PI])
     # Done now, so that the service's own first scan has little left to do while it is timed.
     site.run("outreach scan")
     return tokens
@@ -135,9 +133,8 @@ def crowd(site: Site, service: Service, jobs: int, kind: str, requests: list[Cal
 
 def crowds(site: Site, service: Service, tokens: Tokens, jobs: int) -> None:
     def command(user: str, line: str) -> str:
-        words, null = [*site.command, *shlex.split(line)], subprocess.DEVNULL
-        done = subprocess.run(words, env=service.environment(tokens[user]), stdout=null, stderr=null, check=False)
-        return f"exit {done.returncode}" if done.returncode else "200"
+        status = service.exit_status(tokens[user], line)
+        return f"exit {status}" if status else "200"
 
     print(f"\n| {CLIENTS} clients of | Requests | Failed | Median s | Slowest s | Service's peak MiB |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -1,6 +1,7 @@
 """Job records of several sizes and shapes. Each function writes its files into the current directory, and names them."""
 
 import itertools
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -78,12 +79,21 @@ def trace(path: Path, _site: Site, _seed: int) -> list[Path]:
     return [path]
 
 
-def enrol(site: Site, user: str, pi: str) -> dict[str, str]:
-    """Gives the pages someone to show, and returns a token for each of them and for `staff`."""
-    Path("roster.csv").write_text(f"username,category,pi\n{pi},faculty,\n" + f"{user},graduate,{pi}\n" * (user != pi))
-    site.run("members import roster.csv")
+def enrol(site: Site, people: list[str]) -> dict[str, str]:
+    """Puts every user in the roster and gives every account an award. Returns tokens for these people and `staff`."""
+    pi = "coalesce(nullif(split_part(account, '-', 2), ''), account)"
+    sheets = {
+        "members": f"""SELECT user_name AS username, CASE WHEN user_name = min({pi}) THEN 'faculty' ELSE 'graduate' END
+            AS category, nullif(min({pi}), user_name) AS pi FROM jobs WHERE user_name IS NOT NULL GROUP BY 1
+            UNION SELECT {pi}, 'faculty', NULL FROM jobs WHERE account NOT LIKE '%-%'""",
+        "allocations": """SELECT account, CAST(min(start_time) AS DATE) AS start, '2040-01-01' AS "end", 100 AS core_years
+            FROM jobs WHERE account IS NOT NULL GROUP BY 1""",
+    }
+    for command, query in sheets.items():
+        Path("sheet.csv").write_text(site.text(f"sql --output csv {shlex.quote(query)}"))
+        site.run(f"{command} import sheet.csv")
     site.edit_settings({"staff = []": 'staff = ["staff"]'})
-    return {owner: site.text(f"tokens create bench --scope write --user {owner}") for owner in {"staff", user, pi}}
+    return {owner: site.text(f"tokens create bench --scope write --user {owner}") for owner in {"staff", *people}}
 
 
 WORKLOADS: dict[str, Workload] = {
