@@ -23,6 +23,9 @@ impl Delegated {
         let own = myself.cgroups().ok()?.0.into_iter().find(|cgroup| cgroup.hierarchy == 0)?.pathname;
         let mount = myself.mountinfo().ok()?.into_iter().find(|mount| mount.fs_type == "cgroup2")?;
         let own = mount.mount_point.join(Path::new(&own).strip_prefix(&mount.root).ok()?);
+        // Before version 254, systemd starts us in the unit's own cgroup, and could not again once that shares out
+        // controllers.
+        let may_share = own.extension().is_none_or(|kind| kind != "service");
         let base = if own.ends_with(OWN_LEAF) { own.parent()?.to_owned() } else { own };
         let ours = [getppid(), Pid::this()].map(|pid| pid.to_string());
         let strangers =
@@ -33,7 +36,7 @@ impl Delegated {
         }
         fs::create_dir_all(base.join(OWN_LEAF)).ok()?;
         ours.iter().try_for_each(|pid| fs::write(base.join(OWN_LEAF).join("cgroup.procs"), pid)).ok()?;
-        for controller in ["+memory", "+cpu"] {
+        for controller in ["+memory", "+cpu"].iter().filter(|_| may_share) {
             let _ = fs::write(base.join("cgroup.subtree_control"), controller);
         }
         Some(Self { controllers: fs::read_to_string(base.join("cgroup.subtree_control")).ok()?, base })
