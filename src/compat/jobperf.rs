@@ -62,9 +62,10 @@ fn report(detail: &Detail) -> Result<String> {
         case.asked.memory.map(|memory| size_in_words(crate::model::Bytes(memory.0 / case.nodes))),
     );
     out += &format!(
-        ", {}. A node's part of it is {} cores{}.\n",
+        ", {}. A node's part of it is {} core{}{}.\n",
         in_words(case.seconds),
         figure(cores),
+        if cores == 1.0 { "" } else { "s" },
         memory.map(|memory| format!(" and {memory}")).unwrap_or_default()
     );
     let busy = if is_running { "BUSY NOW" } else { "BUSY LAST" };

@@ -95,7 +95,8 @@ impl Sample {
         let measured = if running {
             "|".to_owned()
         } else {
-            format!("{}K|{:.2}M", (peak * memory.exact_mib() * 1_024.0) as i64, exponential(rng, 900.0))
+            let on_a_node = peak * memory.exact_mib() / node_count as f64;
+            format!("{}K|{:.2}M", (on_a_node * 1_024.0) as i64, exponential(rng, 900.0))
         };
 
         let (account, program, group) = (self.account(person), habit.program, &self.people[person.pi].username);

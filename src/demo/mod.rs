@@ -145,9 +145,10 @@ fn run_jobs(shell: &Shell, [heavy, light]: &[String; 2]) -> Result<Service> {
 
     shell.show(&format!("sbatch -A {heavy} -J blocker -p demo --mem 64M -o /dev/null --wrap 'sleep 3'"))?;
     shell.wait_until("the first job", || shell.quietly("squeue -h -t PD").is_ok_and(|waiting| waiting.is_empty()))?;
-    shell.show(&format!("sbatch -A {heavy} -J sent-first job.sh"))?;
+    let first = shell.show(&format!("sbatch -A {heavy} -J sent-first job.sh"))?;
     shell.show(&format!("sbatch -A {light} -J sent-second job.sh"))?;
     shell.show("squeue -o '%.8i %.12j %.12a %.9T %.9Q %R'")?;
+    shell.show(&format!("why {}", first.split_whitespace().last().unwrap_or_default()))?;
     shell.wait_until("the jobs", || shell.quietly("squeue -h").is_ok_and(|queue| queue.is_empty()))?;
     shell.show("sacct -r demo -S now-1hour -o JobID,JobName%12,Account%12,State,Start,TotalCPU,MaxRSS")?;
     print(format!("\n{heavy} has used the most of its share, so its job was sent first and started last.\n"))
@@ -171,8 +172,9 @@ impl Demo {
             "\nThe site stays in {directory}, until you delete it. To ask it more:\n\n  \
              export {DATA_VARIABLE}={data}\n  {program} --help\n"
         ))?;
-        let people =
-            [("a user", sample.people[1].username.as_str()), ("a PI", &sample.people[0].username), ("staff", STAFF)];
+        // The first PI's invoice has been issued, and the second has a draft to approve.
+        let (user, pi) = (&sample.people[1].username, &sample.people[sample::GROUP_SIZE].username);
+        let people = [("a user", user.as_str()), ("a PI", pi), ("staff", STAFF)];
         if self.no_serve || !io::stdout().is_terminal() {
             let logins: String =
                 people.iter().map(|(who, user)| format!("  {program} login --user {user}   # as {who}\n")).collect();

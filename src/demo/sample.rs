@@ -15,7 +15,7 @@ const BIRDS: [&str; 16] = [
     "merlin", "nuthatch", "osprey", "plover",
 ];
 const PROGRAMS: [&str; 8] = ["align", "bootstrap", "dft", "fmri-prep", "mcmc", "render", "simulate", "sweep"];
-const GROUP_SIZE: usize = 5;
+pub const GROUP_SIZE: usize = 5;
 pub const CORES_PER_NODE: i64 = 32;
 pub const CARDS_PER_NODE: i64 = 4;
 

@@ -11,6 +11,8 @@ const REFERENCE: &str = "docs/settings.md lists every setting";
 const WHOLE_NUMBER: &str = "write a whole number, 0 or more, with no quotes";
 const DATE: &str = "write a date in quotes, like \"2026-09-01\"";
 
+const CLUSTER_TABLES: [&str; 8] = ["node", "partition", "priority", "fairshare", "measures", "queue", "waste", "slurm"];
+
 /// Words in the messages of serde and chrono, each with its remedy.
 const REMEDIES: [(&str, &str); 15] = [
     ("expected a string", "put the value in quotes"),
@@ -22,7 +24,7 @@ const REMEDIES: [(&str, &str); 15] = [
     ("expected i64", WHOLE_NUMBER),
     ("expected f64", "write a number, with no quotes"),
     ("weekday", "write days like \"Mon\""),
-    ("duplicate key", "remove one of the two"),
+    ("duplicate key", "it may stand only once; remove a repeated key, or move a repeated table's keys into the first"),
     ("date string", DATE),
     ("input contains invalid characters", DATE),
     ("input is out of range", DATE),
@@ -70,6 +72,9 @@ pub fn unreadable(text: &str, error: &toml::de::Error) -> Error {
     // serde lists the wrong word first and the valid ones after it, each between backticks.
     let mut words = message.split('`').skip(1).step_by(2);
     let meant = words.next().and_then(|wrong| nearest(wrong, words)).map(|meant| format!("did you mean `{meant}`?"));
+    let of_cluster = message.strip_prefix("unknown field `").and_then(|rest| rest.split('`').next());
+    let of_cluster = of_cluster.filter(|table| CLUSTER_TABLES.contains(table) && message.contains("`cluster`"));
+    let meant = of_cluster.map(|table| format!("it belongs to a cluster; write `cluster.{table}`")).or(meant);
     let remedy = REMEDIES.iter().find(|(sign, _)| message.contains(sign)).map_or(REFERENCE, |(_, remedy)| remedy);
     let line = line_at(text, span.start);
     let is_in = |range: &Range<usize>| range.start <= span.start && span.end <= range.end;
@@ -136,6 +141,8 @@ memory = "4G"
         for (good, bad, place, remedy) in [
             ("prorate", "prorat", "line 3: fees.prorat: ", "did you mean `prorate`?"),
             ("[fees]", "[fess]", "line 2: fess: ", "did you mean `fees`?"),
+            ("[fees]", "[waste]\n[fees]", "line 2: waste: ", "`cluster.waste`"),
+            ("[fees]", "[fees]\n[fees]", "line 3: ", "into the first"),
             ("\"day\"", "\"days\"", "line 3: fees.prorate: ", "did you mean `day`?"),
             ("\"day\"", "day", "line 3: fees.prorate: ", "in quotes"),
             ("UTC", "America/Toronot", "line 1: timezone: ", "America/Toronto"),

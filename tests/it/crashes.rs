@@ -63,10 +63,12 @@ fn kill<T: Ord>(site: &TestSite, line: &str, times: usize, look: impl Fn(&TestSi
         let copy = copy_of(site);
         let status = under_strace(&copy, line, &format!("--inject={call}:signal=KILL:when={count}"));
         println!("`{line}` at {call} {count}: {status}");
-        (status.signal() == Some(libc::SIGKILL)).then(|| look(&copy))
+        // A run whose threads share out the writes otherwise may never make this one.
+        assert!(status.success() || status.signal() == Some(libc::SIGKILL));
+        (!status.success()).then(|| look(&copy))
     });
     let seen: Vec<T> = killed.take(times).collect();
-    assert!(seen.len() >= times / 3, "`{line}` was killed only {} times", seen.len());
+    assert!(seen.len() >= times / 2, "`{line}` was killed only {} times", seen.len());
     seen.into_iter().collect()
 }
 
