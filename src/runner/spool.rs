@@ -119,6 +119,10 @@ impl Spool {
         })
     }
 
+    pub fn is_claimed(&self, run: RunName) -> bool {
+        self.socket(run).exists()
+    }
+
     pub(super) fn write_script(&self, run: RunName, script: &[u8], owner: Identity) -> io::Result<PathBuf> {
         let path = self.file(run, SCRIPT);
         let mut file = self.new_file(&path, 0o500)?;

@@ -181,11 +181,11 @@ impl Engine {
             let lost = Outcome { interrupted: !self.paused, ..Outcome::new(JobState::NodeFail, self.state.alive_at) };
             match spool.report(run).or_else(|| (rebooted || self.paused).then(|| lost.into())) {
                 Some(report) => self.end_run(run, report),
-                None => self.unsaved.effects.extend([
-                    Effect::Start(run.number),
-                    Effect::Stop(run.number),
-                    Effect::Changed(run.number),
-                ]),
+                None => {
+                    // A second launch could reach the launcher after the run had ended and its claim was gone.
+                    self.unsaved.effects.extend((!spool.is_claimed(run)).then_some(Effect::Start(run.number)));
+                    self.unsaved.effects.extend([Effect::Stop(run.number), Effect::Changed(run.number)]);
+                }
             }
         }
         self.state.alive_at = Default::default();
