@@ -33,6 +33,7 @@ pub fn of_command(request: &Request) -> Option<&'static Semaphore> {
         | ExplainShare { .. }
         | Awards { .. }
         | View(_)
+        | Outreach(_)
         | Monthly(_) => Some(&SCANS),
         Sql { .. } => Some(&QUERIES),
         Replay(_) | Backtest { .. } => Some(&REPLAYS),
