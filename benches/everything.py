@@ -36,6 +36,8 @@ class Feature(NamedTuple):
     # The same from DuckDB, over Coreyear's own files.
     peer: str = ""
     is_served: bool = True
+    # The queue's commands need the service, so under Directory they go through its socket.
+    needs_queue: bool = False
     # Who asks the service. On the directory, everyone is staff.
     who: str = "staff"
 
@@ -77,6 +79,11 @@ FEATURES = (
     Feature("Drafting invoices", "invoice draft --month {month}", "billing/draft", body='{{"month": "{month}"}}'),
     Feature("Listing invoices", "invoice list", "invoices", "/billing"),
     Feature("SQL", f"sql '{QUERY}'", f"sql?query={quote(QUERY)}", f"/sql?query={quote(QUERY)}", peer=QUERY),
+    Feature("A job, node by node", "jobperf {job}", "jobs/{job}/samples"),
+    Feature("Storage", "diskusage_report --all", "storage"),
+    Feature("Submitting", "sbatch --hold --time 1 --wrap true", is_served=False, needs_queue=True),
+    Feature("The queue", "squeue", "queue", needs_queue=True),
+    Feature("Nodes", "sinfo", "nodes", needs_queue=True),
     Feature("Listing imports", "imports list", "imports", "/health"),
     Feature("Replaying a month", "replay --from {first} --to {after}", is_served=False),
     Feature("Checking the store", "check", is_served=False),
@@ -133,6 +140,21 @@ def load(site: Site, files: list[Path], *, with_peer: bool) -> Timing:
     return whole
 
 
+def time_care(site: Site, found: dict[str, str]) -> None:
+    """Loads everyone's storage and a day of samples from a hundred nodes, and times an undo and a backup."""
+    stored = "SELECT user_name AS owner, 'scratch' AS filesystem, count(*) AS bytes FROM jobs GROUP BY 1"
+    Path("storage.csv").write_text(site.text(f'sql --output csv "{stored}"'))
+    site.run("ingest storage.csv")
+    duckdb(f"""COPY (SELECT 'c' || n AS node, strftime(TIMESTAMP '{found["first"]}' + to_seconds(30 * t), '%Y-%m-%dT%H:%M:%S')
+        AS time, 30 AS seconds, hash(n, t) % 32 AS cpus_busy FROM range(2880) times(t), range(1, 101) nodes(n))
+        TO 'samples.csv'""")
+    number = json.loads(site.text("ingest samples.csv --output json"))[0]["import"]
+    undoing, loading = site.run(f"imports undo {number}"), site.run("ingest samples.csv")
+    print(f"Loading 288,000 samples: {cell(loading)}. Undoing that: {cell(undoing)}.", end=" ")
+    print(f"A backup: {cell(site.run('backup backup'))}.\n", flush=True)
+    shutil.rmtree("backup")
+
+
 def served(service: Service, feature: Feature, token: str) -> list[Timing | None]:
     runs: list[tuple[object, Callable[[], Timing]]] = [
         (feature.is_served, partial(service.run, token, feature.command)),
@@ -153,17 +175,24 @@ def measure(site: Site, *, with_peers: bool) -> dict[str, Timing]:
     found = subjects(site)
     tokens = enrol(site, [found["user"], found["pi"]])
     site.start_billing(found["first"])
+    site.edit_settings({"pretend_nodes = false": "pretend_nodes = true"})
+    time_care(site, found)
     features = [feature.about(found) for feature in FEATURES]
     files = [row["jobs"] for row in json.loads(site.text("files --output json"))]
     jobs = f"CREATE VIEW jobs AS FROM read_parquet({files}, union_by_name = true);"
-    direct = [(site.run_cold(each.command), settled(partial(site.run, each.command))) for each in features]
+
+    def on_directory(feature: Feature) -> tuple[Timing, Timing]:
+        return site.run_cold(feature.command), settled(partial(site.run, feature.command))
+
+    direct = {feature.name: on_directory(feature) for feature in features if not feature.needs_queue}
     peers = [with_peers and each.peer and settled(partial(duckdb, jobs + each.peer)) for each in features]
     print("| Feature | First run | Directory | Service | API | Page | DuckDB, times as long |\n|---" + "|--:" * 6 + "|")
     with site.serving() as service:
-        for feature, (first, later), peer in zip(features, direct, peers, strict=True):
+        for feature, peer in zip(features, peers, strict=True):
+            first, later = direct[feature.name] = direct.get(feature.name) or on_directory(feature)
             cells = " | ".join(map(cell, (first, later, *served(service, feature, tokens[feature.who]))))
             print(f"| {feature.name} | {cells} | {f'{peer.seconds / later.seconds:.1f}' if peer else ''} |", flush=True)
-    return {feature.name: later for feature, (_, later) in zip(features, direct, strict=True)}
+    return {name: later for name, (_, later) in direct.items()}
 
 
 def main() -> None:
